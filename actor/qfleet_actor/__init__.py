@@ -1,0 +1,1 @@
+"""Environments, exploration, block building and evaluation episodes."""

@@ -1,0 +1,1 @@
+"""What several roles need: config, specs, networks, records and timers."""

@@ -1,0 +1,213 @@
+"""The typed settings of a run. Each default lives here; presets hold only what they change."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+Count = Annotated[Whole, Field(ge=1)]
+Positive = Annotated[Real, Field(gt=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Auto = Literal["auto"]
+
+BUILT_IN_NETWORKS = ("mlp", "nature", "compact")
+MAX_ACTORS = 10_000
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class EnvConfig(Section):
+    id: str
+    """A Gymnasium id, module:Id, or file.py:Class (relative to the config file)."""
+    kwargs: dict[str, Any] = {}
+    """Arguments for the env's constructor."""
+
+
+class NetworkConfig(Section):
+    name: str = "mlp"
+    """mlp, nature, compact, or file.py:Class."""
+    dueling: bool = True
+    """Split the head into a state value and advantages."""
+    hidden: Annotated[tuple[Annotated[Count, Field(le=65_536)], ...], Field(min_length=1)] = (128, 128)
+    """Widths of the mlp's layers."""
+    layer_norm: bool = True
+    """Normalise the mlp's layers."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """auto uses bfloat16 for image networks where the hardware has it. The last layer is always float32."""
+    kwargs: dict[str, Any] = {}
+    """Arguments for your own network's constructor."""
+
+
+class AgentConfig(Section):
+    gamma: Fraction = 0.99
+    """Discount per env step."""
+    n_step: Annotated[Count, Field(le=1000)] = 3
+    """Rewards summed before bootstrapping."""
+    double: bool = True
+    """Double Q: the online network chooses the next action and the target network scores it."""
+    loss: Literal["huber", "squared"] = "squared"
+    """Loss on the TD error."""
+    clip_rewards: bool = False
+    """Learn from rewards clipped to [-1, 1]. Reported returns stay raw."""
+    terminal_on_life_loss: bool = False
+    """Atari: do not bootstrap across a lost life. The game itself goes on."""
+
+
+class ExplorationConfig(Section):
+    kind: Literal["schedule", "ladder"] = "schedule"
+    """schedule lowers one epsilon over time; ladder gives each env its own, as in Ape-X."""
+    start: Fraction = 1.0
+    """Epsilon at the first env step."""
+    end: Fraction = 0.05
+    """Epsilon once the schedule has run out."""
+    env_steps: Count = 20_000
+    """Length of the schedule."""
+    base: Fraction = 0.4
+    """Env i of N explores with base ** (1 + alpha * i / (N - 1))."""
+    alpha: Annotated[Real, Field(ge=0)] = 7.0
+    """The ladder's steepness."""
+
+
+class ActorsConfig(Section):
+    count: Annotated[Count, Field(le=MAX_ACTORS)] | Auto = "auto"
+    """Actor processes. Can be edited in RUN/config.yaml while the run is live."""
+    envs_per_actor: Annotated[Count, Field(le=4096)] = 16
+    """Envs that each actor steps together."""
+
+
+class ReplayConfig(Section):
+    capacity: Annotated[Count, Field(le=2_000_000_000)] = 200_000
+    """Env steps held, over all shards."""
+    shards: Annotated[Count, Field(le=256)] | Auto = "auto"
+    """Replay processes."""
+    min_size: Count = 2000
+    """Env steps held before learning starts. Actions are random until then."""
+    samples_per_insert: Annotated[Positive, Field(le=100_000)] | None = 16.0
+    """Samples trained on per env step; whichever side is ahead waits. null lets both run free."""
+    priority_exponent: Fraction = 0.5
+    """Items are drawn in proportion to priority ** this. 0 is uniform."""
+    importance_exponent: Fraction = 0.5
+    """How fully importance weights undo the bias of prioritized sampling."""
+    tls: bool = False
+    """Encrypt replay traffic, with a certificate made for the run."""
+
+
+class LearnerConfig(Section):
+    batch_size: Annotated[Count, Field(le=65_536)] = 256
+    """Samples per update."""
+    learning_rate: Positive = 1e-3
+    """The optimizer's step size."""
+    final_learning_rate: Positive | None = None
+    """If set, the learning rate moves linearly to this over decay_steps."""
+    decay_steps: Count = 50_000
+    """Learner steps over which the learning rate decays."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """rmsprop is the centered kind, with decay 0.95."""
+    optimizer_epsilon: Positive = 1e-5
+    """Added to the optimizer's denominator."""
+    max_grad_norm: Positive | None = 10.0
+    """Gradients are scaled down to this norm."""
+    target_every: Count = 50
+    """Learner steps between copies to the target network."""
+    publish_every: Count = 8
+    """Learner steps between versions of the weights that actors can pull."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """auto, cpu, cuda or cuda:N."""
+    threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
+    """CPU threads for the update."""
+
+
+class EvalConfig(Section):
+    episodes: Annotated[Whole, Field(ge=0, le=100_000)] = 10
+    """Greedy episodes per evaluation. 0 turns the evaluator off."""
+    confirm_episodes: Annotated[Whole, Field(ge=0, le=100_000)] = 50
+    """Fresh episodes that must also reach stop.eval_return before the run stops."""
+    cpu_share: Annotated[Positive, Field(le=1)] = 0.15
+    """The share of one core that evaluation may use."""
+    max_episode_steps: Count = 27_000
+    """An episode that lasts longer is cut and scored as it stands."""
+
+
+class StopConfig(Section):
+    env_steps: Count | None = 1_000_000
+    """The run ends at whichever of these comes first."""
+    learner_steps: Count | None = None
+    """Updates."""
+    seconds: Positive | None = None
+    """Wall time, summed over resumes."""
+    eval_return: Real | None = None
+    """Mean greedy return. The weights that reach it become the run's policy."""
+
+
+class CheckpointConfig(Section):
+    every_s: Positive = 30.0
+    """Seconds between checkpoints of the learner and the counters."""
+    replay: bool = True
+    """Also keep a snapshot of replay, for resume and for replacing a shard."""
+    replay_every_s: Positive = 300.0
+    """Seconds between replay snapshots. One is also taken when the run ends."""
+
+
+class SupervisorConfig(Section):
+    hang_timeout_s: Positive = 15.0
+    """A role silent or stuck for this long (and ten times its longest step) is replaced."""
+    start_timeout_s: Positive = 300.0
+    """How long a role may take to start, and how long the run waits for a place for one that it needs."""
+    max_failures: Count = 5
+    """A role that dies this many times in a row without getting work done fails the run."""
+
+
+class Config(Section):
+    preset: str | None = None
+    """The preset that supplies whatever is not set here."""
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    """Every random stream of the run derives from this."""
+    env: EnvConfig
+    network: NetworkConfig = NetworkConfig()
+    agent: AgentConfig = AgentConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    actors: ActorsConfig = ActorsConfig()
+    replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
+    eval: EvalConfig = EvalConfig()
+    stop: StopConfig = StopConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    supervisor: SupervisorConfig = SupervisorConfig()
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.replay.min_size > self.replay.capacity:
+            raise ValueError(
+                f"replay.min_size {self.replay.min_size} exceeds replay.capacity {self.replay.capacity}, "
+                "so learning could never start; lower the first or raise the second"
+            )
+        if self.stop.eval_return is not None and not self.eval.episodes:
+            raise ValueError(
+                f"stop.eval_return {self.stop.eval_return:g} can never be seen with eval.episodes 0; "
+                "raise eval.episodes or set stop.eval_return to null"
+            )
+        return self
+
+    def ignored_keys(self) -> dict[str, str]:
+        """The keys that have no effect under the other settings, each with the reason."""
+        network, ladder = self.network.name, self.exploration.kind == "ladder"
+        rules = [
+            (network != "mlp", f"network.name is {network}", "network.hidden network.layer_norm"),
+            (network in BUILT_IN_NETWORKS, f"network.name is {network}", "network.kwargs"),
+            (network not in BUILT_IN_NETWORKS, "the network is your own", "network.dueling network.precision"),
+            (ladder, "exploration.kind is ladder", "exploration.start exploration.end exploration.env_steps"),
+            (not ladder, "exploration.kind is schedule", "exploration.base exploration.alpha"),
+            (not self.replay.priority_exponent, "replay.priority_exponent is 0", "replay.importance_exponent"),
+            (not self.learner.final_learning_rate, "learner.final_learning_rate is null", "learner.decay_steps"),
+        ]
+        return {key: reason for applies, reason, keys in rules if applies for key in keys.split()}

@@ -1,0 +1,9 @@
+"""The errors that reach users as one message instead of a traceback."""
+
+
+class UsageError(ValueError):
+    """A mistake in what the user gave. The command line exits with status 2."""
+
+
+class RunFailed(RuntimeError):
+    """A run that could not go on. The command line exits with status 1."""

@@ -1,0 +1,1 @@
+"""Losses, the update step and the input pipeline."""
