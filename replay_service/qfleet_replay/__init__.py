@@ -1,0 +1,1 @@
+"""The sharded replay service. It needs neither Ray nor torch."""
