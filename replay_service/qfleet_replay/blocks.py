@@ -21,9 +21,13 @@ class Block:
 
     @classmethod
     def encode(cls, frames: Arrays, references: Arrays, columns: Arrays, priorities: np.ndarray) -> Self:
-        """For each pool, `frames` is [F, ...] and `references` [items, R] names each stack's newest frame."""
+        """For each pool, `frames` is [F, ...] and `references` [items, R] names each stack's newest frame.
+
+        The block shares no memory with the arguments.
+        """
         pools = {name: codec.encode(frames[name], references[name]) for name in frames}
-        return cls(pools, columns, np.asarray(priorities, np.float64))
+        copies = {name: np.array(column, order="C") for name, column in columns.items()}
+        return cls(pools, copies, np.array(priorities, np.float64))
 
     def __len__(self) -> int:
         return len(self.priorities)
@@ -85,7 +89,9 @@ class Block:
 
 def decoded_fields(spec: ReplaySpec) -> dict[str, Field]:
     """The arrays of a decoded item: each column, and `reference:pool` for each reference into each pool."""
-    stacks = {f"{reference}:{name}": field for reference in spec.references for name, field in spec.pools.items()}
+    stacks = {
+        f"{reference}:{name}": field for reference in spec.references for name, field in spec.pools.items()
+    }
     return stacks | spec.columns
 
 

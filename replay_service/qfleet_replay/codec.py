@@ -18,6 +18,7 @@ MAX_CHAIN = 31
 SMALLEST_PATCHED_FRAME = 64
 MAX_SKIP = 0xFFF
 REPEAT = 0x8000
+MAX_POOL_BYTES = 1 << 29  # offsets have 30 bits, and a key frame comes on top
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,19 @@ def encode(frames: np.ndarray, references: np.ndarray) -> Pool:
     """`frames` is [F, ...], with frames that follow each other in time side by side."""
     rows = np.ascontiguousarray(frames).reshape(len(frames), -1).view(np.uint8)
     count, size = rows.shape
+    if (count + 1) * size > MAX_POOL_BYTES:
+        raise ValueError(
+            f"{count} frames of {size} bytes are over {MAX_POOL_BYTES} bytes; use shorter blocks"
+        )
+    references = np.array(references, np.int32, order="C")
     if size < SMALLEST_PATCHED_FRAME:
         data = np.concatenate([rows.ravel(), np.zeros(PADDING, np.uint8)])
-        return Pool(np.arange(count + 1, dtype=np.uint32) * np.uint32(size << 2), data, references.astype(np.int32))
+        return Pool(np.arange(count + 1, dtype=np.uint32) * np.uint32(size << 2), data, references)
     index = np.empty(count + 2, np.uint32)
     data = np.empty((count + 4) * (size + PADDING), np.uint8)
     used = _encode(rows, index, data, np.zeros((3, size + 2 * PADDING), np.uint8))
     data[used : used + PADDING] = 0
-    return Pool(index, data[: used + PADDING].copy(), (references + 1).astype(np.int32))
+    return Pool(index, data[: used + PADDING].copy(), references + 1)
 
 
 def decode(pool: Pool, stack: int, frame_bytes: int, outputs: list[np.ndarray]) -> None:
@@ -54,7 +60,10 @@ def decode(pool: Pool, stack: int, frame_bytes: int, outputs: list[np.ndarray]) 
     """
     wanted = pool.references[:, : len(outputs)]
     for output in outputs:
-        if not output.flags.c_contiguous or output.nbytes != len(wanted) * stack * frame_bytes:
+        if (
+            not (output.flags.c_contiguous and output.flags.writeable)
+            or output.nbytes != len(wanted) * stack * frame_bytes
+        ):
             raise ValueError(f"an output of shape {output.shape} does not fit {len(wanted)} items")
     frames = (wanted[:, :, None] + np.arange(1 - stack, 1)).ravel()
     starts = np.array([address(output) for output in outputs], np.int64)
@@ -69,10 +78,12 @@ def decode(pool: Pool, stack: int, frame_bytes: int, outputs: list[np.ndarray]) 
 def gather(addresses: np.ndarray, references: np.ndarray, stack: int, max_bytes: int) -> Pool:
     """A pool with just the frames that these items need. `addresses[i]` is (index, data) of item i's pool."""
     moved = np.empty_like(references)
-    spans = np.empty((references.size * 2, 3), np.int64)
+    spans = np.empty(
+        (references.size + len(references), 3), np.int64
+    )  # one per reference, and one key per item
     span_count, frames, size = _plan(addresses, references, stack, moved, spans)
-    if size > max_bytes:
-        raise ValueError(f"{len(references)} items come to {size} bytes, over the limit of {max_bytes}")
+    if size + 4 * frames + references.nbytes > max_bytes:
+        raise ValueError(f"{len(references)} items do not fit in one message; ask for fewer")
     index, data = np.empty(frames + 1, np.uint32), np.empty(size + PADDING, np.uint8)
     _copy_spans(addresses, spans[:span_count], index, data)
     return Pool(index, data, moved)
@@ -139,21 +150,21 @@ def _encode(frames: np.ndarray, index: np.ndarray, data: np.ndarray, scratch: np
 
 @njit(cache=True, nogil=True)
 def _apply_patches(payload: int, header: int, frame: int, size: int) -> bool:
-    position = word = 0
+    """False if the patches are malformed. Reads and writes at most PADDING bytes past either buffer."""
+    position = word = last = 0
     while header - payload >= 2:
         header -= 2
         code = load16(header)
         if code & REPEAT:
-            if position + 8 * (code - REPEAT) >= size + 8:
+            if position + 8 * (code - REPEAT - 1) + last >= size:
                 return False
             for _ in range(code - REPEAT):
                 store64(frame + position, load64(frame + position) ^ word)
                 position += 8
         else:
-            position += code & MAX_SKIP
-            if position >= size:
+            position, last = position + (code & MAX_SKIP), code >> 12
+            if position + last >= size:
                 return False
-            last = code >> 12
             word = load64(payload) & ~(-256 << 8 * last)
             store64(frame + position, load64(frame + position) ^ word)
             payload, position = payload + last + 1, position + 8

@@ -15,7 +15,9 @@ class Limiter:
     sides can never both wait.
     """
 
-    def __init__(self, ratio: float | None, min_size: int, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, ratio: float | None, min_size: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._ratio, self._clock = ratio, clock
         self._until_warm = min_size
         self._largest_block = self._largest_request = 0
@@ -27,9 +29,8 @@ class Limiter:
     def window(self) -> float:
         return self._largest_request + self._largest_block * (self._ratio or 0)
 
-    def insert_wait_s(self, size: int) -> float:
-        """0 if a block of this size may go in now, else how long its writer should stay away."""
-        self._largest_block = max(self._largest_block, size)
+    def insert_wait_s(self) -> float:
+        """0 if a block may go in now, else how long its writer should stay away."""
         if self._ratio is None or self._until_warm or self.credit < self.window:
             return 0.0
         # Refused writers get appointments in turn, about two per admitted block however many of them wait.
@@ -45,6 +46,7 @@ class Limiter:
         return self._pause_s(1 / 8)
 
     def inserted(self, size: int, *, earns: bool = True) -> None:
+        self._largest_block = max(self._largest_block, size)
         warm_up = min(size, self._until_warm)
         self._until_warm -= warm_up
         if earns and self._ratio is not None:

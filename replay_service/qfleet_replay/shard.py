@@ -16,6 +16,7 @@ from qfleet_replay.limiter import Limiter
 from qfleet_replay.table import Table
 
 MAX_SAMPLE_ITEMS = 1 << 20
+MAX_PRIORITY_EXPONENT = 2  # with priorities under 1e100, sums of weights stay finite
 MAX_WRITERS = 100_000
 MAX_WRITER_NAME = 64
 
@@ -33,6 +34,14 @@ class Shard:
     ) -> None:
         if not 1 <= min_size <= capacity:
             raise ValueError(f"min_size {min_size} must be between 1 and the capacity, {capacity}")
+        if samples_per_insert is not None and not samples_per_insert > 0:
+            raise ValueError(
+                f"samples_per_insert is {samples_per_insert}; give a positive number, or None for no limit"
+            )
+        if not 0 <= priority_exponent <= MAX_PRIORITY_EXPONENT:
+            raise ValueError(
+                f"priority_exponent {priority_exponent} must be between 0 and {MAX_PRIORITY_EXPONENT}"
+            )
         self.incarnation = secrets.randbits(63)
         self._table = Table(spec, capacity, priority_exponent, rng or np.random.default_rng())
         self._limiter = Limiter(samples_per_insert, min_size)
@@ -46,21 +55,34 @@ class Shard:
         started = time.perf_counter()
         if len(writer) > MAX_WRITER_NAME:
             raise ValueError(f"a writer's name has at most {MAX_WRITER_NAME} characters")
+        # Asked twice: first so that a refusal does not pay for the check, then for the state after the check.
+        with self._lock:
+            if sequence > self._last_sequence.get(writer, -1) and (
+                refusal := self._refusal(admission, started)
+            ):
+                return refusal
         block.check(self._table.spec)
         if len(block) > self._table.capacity:
-            raise ValueError(f"a block of {len(block)} items exceeds the shard's capacity, {self._table.capacity}")
+            raise ValueError(
+                f"a block of {len(block)} items exceeds the shard's capacity, {self._table.capacity}"
+            )
         with self._lock:
             if sequence <= self._last_sequence.get(writer, -1):
                 self.meter.count(repeated_blocks=1)
                 return None
-            if admission == Admission.LIMITED and (wait_s := self._limiter.insert_wait_s(len(block))):
-                self.meter.count(refused_inserts=1, busy_s=time.perf_counter() - started)
-                return NotYet(wait_s)
+            if refusal := self._refusal(admission, started):
+                return refusal
             self._table.insert(block)
             self._limiter.inserted(len(block), earns=admission != Admission.RESTORED)
             self._remember(writer, sequence)
         counter = "restored_steps" if admission == Admission.RESTORED else "inserted_steps"
         self.meter.count(**{counter: len(block)}, inserted_blocks=1, busy_s=time.perf_counter() - started)
+        return None
+
+    def _refusal(self, admission: Admission, started: float) -> NotYet | None:
+        if admission == Admission.LIMITED and (wait_s := self._limiter.insert_wait_s()):
+            self.meter.count(refused_inserts=1, busy_s=time.perf_counter() - started)
+            return NotYet(wait_s)
         return None
 
     def _remember(self, writer: str, sequence: int) -> None:
@@ -69,7 +91,9 @@ class Shard:
         if len(self._last_sequence) > MAX_WRITERS:
             del self._last_sequence[next(iter(self._last_sequence))]
 
-    def sample(self, batch_size: int, batches: int = 1, updates: Sequence[PriorityUpdate] = ()) -> Sample | NotYet:
+    def sample(
+        self, batch_size: int, batches: int = 1, updates: Sequence[PriorityUpdate] = ()
+    ) -> Sample | NotYet:
         started, count = time.perf_counter(), batch_size * batches
         if batch_size < 1 or not 1 <= count <= MAX_SAMPLE_ITEMS:
             raise ValueError(f"a sample has 1 to {MAX_SAMPLE_ITEMS} items, not {batches} x {batch_size}")
@@ -89,7 +113,12 @@ class Shard:
 
     def _apply(self, updates: Sequence[PriorityUpdate]) -> None:
         for _, ids, priorities in updates:
-            if (ids.dtype, priorities.dtype, ids.ndim, ids.shape) != (np.int64, np.float64, 1, priorities.shape):
+            if (ids.dtype, priorities.dtype, ids.ndim, ids.shape) != (
+                np.int64,
+                np.float64,
+                1,
+                priorities.shape,
+            ):
                 raise ValueError("a priority update has int64 ids and as many float64 priorities")
             check_priorities(priorities)
         for incarnation, ids, priorities in updates:

@@ -13,6 +13,7 @@ from qfleet_replay.memory import address, copy
 from qfleet_replay.sum_tree import SumTree
 
 PRIORITY_FLOOR = 1e-6
+MAX_SAMPLE_BYTES = MAX_MESSAGE_BYTES - (1 << 20)  # the rest is for names, shapes and framing
 
 
 class Table:
@@ -22,7 +23,9 @@ class Table:
     out of many blocks in one call.
     """
 
-    def __init__(self, spec: ReplaySpec, capacity: int, priority_exponent: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, spec: ReplaySpec, capacity: int, priority_exponent: float, rng: np.random.Generator
+    ) -> None:
         self.spec, self.capacity = spec, capacity
         self.first_id = self.end_id = self.nbytes = 0
         self._exponent, self._rng = priority_exponent, rng
@@ -57,7 +60,9 @@ class Table:
 
     def _evict(self) -> None:
         block = self._blocks.popleft()
-        self._tree.set(np.arange(self.first_id, self.first_id + len(block)) % self.capacity, np.zeros(len(block)))
+        self._tree.set(
+            np.arange(self.first_id, self.first_id + len(block)) % self.capacity, np.zeros(len(block))
+        )
         self._head += 1
         self.first_id += len(block)
         self.nbytes -= block.nbytes
@@ -73,6 +78,10 @@ class Table:
 
     def sample(self, batch_size: int, batches: int) -> tuple[np.ndarray, Block]:
         """The ids and the items. The block's priorities are the weights that the items were drawn with."""
+        count = batch_size * batches
+        room = MAX_SAMPLE_BYTES - count * (16 + sum(field.nbytes for field in self.spec.columns.values()))
+        if room < 0:
+            raise ValueError(f"{count} items do not fit in one message; ask for fewer")
         strata = (np.arange(batch_size) + self._rng.random((batches, batch_size))) / batch_size
         slots = self._tree.find(strata.ravel())
         ids = self.first_id + (slots - self.first_id) % self.capacity
@@ -82,7 +91,8 @@ class Table:
         for name, field in self.spec.pools.items():
             frames = np.stack([next(addresses), next(addresses)], axis=1)
             references = _take(next(addresses), rows, Field("int32", (len(self.spec.references),)))
-            pools[name] = codec.gather(frames, references, field.stack, MAX_MESSAGE_BYTES)
+            pools[name] = codec.gather(frames, references, field.stack, room)
+            room -= pools[name].nbytes
         columns = {name: _take(next(addresses), rows, field) for name, field in self.spec.columns.items()}
         return ids, Block(pools, columns, self._tree.get(slots))
 
@@ -93,7 +103,9 @@ class Table:
             return None
         block, first = self._blocks[position], int(self._entries[0, position])
         weights = self._tree.get(np.arange(first, first + len(block)) % self.capacity)
-        priorities = np.maximum(weights ** (1 / self._exponent) - PRIORITY_FLOOR, 0) if self._exponent else weights
+        priorities = (
+            np.maximum(weights ** (1 / self._exponent) - PRIORITY_FLOOR, 0) if self._exponent else weights
+        )
         return replace(block, priorities=priorities), first + len(block)
 
 
