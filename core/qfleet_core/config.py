@@ -26,11 +26,24 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
 
+class WrapperConfig(Section):
+    name: str
+    """A class in gymnasium.wrappers, module:Class, or file.py:Class."""
+    kwargs: dict[str, Any] = {}
+    """Arguments after the env."""
+
+
 class EnvConfig(Section):
     id: str
     """A Gymnasium id, module:Id, or file.py:Class (relative to the config file)."""
     kwargs: dict[str, Any] = {}
     """Arguments for the env's constructor."""
+    wrappers: tuple[WrapperConfig, ...] = ()
+    """Applied in order, innermost first. Each has a name and optional kwargs."""
+    log_info: tuple[str, ...] = ()
+    """Keys of the step's info whose numbers are averaged into the metrics."""
+    files: tuple[str, ...] = ()
+    """Data files beside your env's file to ship to a cluster with it, as glob patterns."""
 
 
 class NetworkConfig(Section):

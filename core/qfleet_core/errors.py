@@ -7,3 +7,7 @@ class UsageError(ValueError):
 
 class RunFailed(RuntimeError):
     """A run that could not go on. The command line exits with status 1."""
+
+
+class NotFinite(ArithmeticError):
+    """A NaN or an infinity, caught at its source. The message names the source."""

@@ -21,6 +21,10 @@ class Meter:
             for name, amount in amounts.items():
                 self._counters[name] += amount
 
+    def restart(self) -> None:
+        """Leave the time so far out of every phase."""
+        self._lap_start = self._clock()
+
     def lap(self, phase: str) -> None:
         """Charge the time since the last lap to `phase`, so that the phases add up to all the time."""
         now = self._clock()

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from qfleet_core.specs import Arrays
 
 Kind = Literal["actor", "shard", "learner", "evaluator"]
+WAIT_S = 0.05
 
 
 class Stream(IntEnum):
@@ -44,12 +45,24 @@ WeightSource = Callable[[Version | None], Weights | None]
 
 
 @dataclass(frozen=True)
+class LearnerState:
+    """Everything that the next update depends on: `online/`, `target/` and `optimizer/` arrays, and the step."""
+
+    learner_steps: int
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """The raw returns of one set of weights. `capped` episodes were cut at eval.max_episode_steps."""
 
     version: Version
     returns: list[float]
     capped: int = 0
+    predicted: float = 0.0
+    """The mean greedy value of the episodes' first observations."""
+    realised: float = 0.0
+    """The mean discounted return that `predicted` estimates."""
     reached_mark: bool = False
     weights: Weights | None = None
 
@@ -67,7 +80,7 @@ class Orders:
     actor_count: int = 1
     shards: tuple[str, ...] = ()
     allowance: float = float("inf")
-    """How many steps (env steps for an actor, updates for the learner) this incarnation may take in all."""
+    """The env steps that an actor's incarnation may take in all, or the learner_steps that the learner may reach."""
     leave: bool = False
 
 
@@ -81,3 +94,16 @@ class Report:
     evaluations: list[Evaluation] = field(default_factory=list)
     address: str | None = None
     done: bool = False
+
+
+class Role(Protocol):
+    """`follow` and `report` may be called from another thread while `step` runs."""
+
+    def step(self) -> bool:
+        """Do a short piece of work, or wait at most WAIT_S for some. Returns whether there was any."""
+
+    def follow(self, orders: Orders) -> None: ...
+
+    def report(self) -> Report: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,70 @@
+"""Sizes that follow from the config and the machine, and that users therefore never set."""
+
+import math
+
+from qfleet_core.config import Config
+from qfleet_core.specs import EnvSpec
+
+LONGEST_BLOCK = 64
+BLOCK_BYTES = 16 << 20
+LAG_UPDATES = 32
+GROUP_BYTES = 2 << 20
+LARGEST_GROUP = 16
+
+
+def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
+    """The config with numbers in place of `auto` for actors and shards.
+
+    With `shared`, the roles may share cores, and a small machine runs an actor on each.
+    """
+    shards = config.replay.shards
+    if shards == "auto":
+        roomy = config.replay.capacity // smallest_shard(config)
+        shards = max(1, min(4, cores // 4 if cores >= 8 else 1, roomy))
+    count = config.actors.count
+    if count == "auto":
+        count = cores if shared and cores <= 2 else max(1, min(cores - shards - 1, cores * 3 // 4))
+    actors = config.actors.model_copy(update={"count": count})
+    return config.model_copy(update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})})
+
+
+def smallest_shard(config: Config) -> int:
+    """A shard holds at least two of an actor's shortest possible last blocks."""
+    return 4 * config.actors.envs_per_actor * config.agent.n_step
+
+
+def shard_capacity(config: Config) -> int:
+    return config.replay.capacity // int(config.replay.shards)
+
+
+def shard_min_size(config: Config) -> int:
+    return min(math.ceil(config.replay.min_size / int(config.replay.shards)), shard_capacity(config))
+
+
+def block_steps(config: Config, spec: EnvSpec, actor_count: int) -> int:
+    """Steps of each env in one block.
+
+    Long blocks compress better and cost fewer calls. Short ones keep the steps that no shard has yet, and the
+    updates that an actor's weights fall behind by, few.
+    """
+    replay, envs = config.replay, config.actors.envs_per_actor
+    held_back = [replay.capacity / 10, replay.min_size]
+    if replay.samples_per_insert:
+        held_back.append(LAG_UPDATES * config.learner.batch_size / replay.samples_per_insert)
+    worthwhile = 4 * max(field.stack for field in spec.fields.values())
+    wanted = max(worthwhile, min(held_back) / (envs * max(1, actor_count)))
+    frame_bytes = sum(field.frame_bytes for field in spec.fields.values())
+    return max(1, int(min(wanted, LONGEST_BLOCK, BLOCK_BYTES / frame_bytes / envs, shard_capacity(config) / 2 / envs)))
+
+
+def batch_bytes(config: Config, spec: EnvSpec) -> int:
+    return config.learner.batch_size * 2 * sum(field.nbytes for field in spec.fields.values())
+
+
+def group_size(config: Config, spec: EnvSpec) -> int:
+    """Batches fetched in one call. For small batches a call costs more than the update."""
+    limits = [LARGEST_GROUP, GROUP_BYTES / batch_bytes(config, spec)]
+    if ratio := config.replay.samples_per_insert:
+        block = block_steps(config, spec, int(config.actors.count)) * config.actors.envs_per_actor
+        limits.append(block * ratio / config.learner.batch_size)
+    return max(1, int(min(limits)))

@@ -1,0 +1,111 @@
+"""The learner: trains on whichever shard's batches are ready, and publishes weights."""
+
+import threading
+
+import numpy as np
+import torch
+
+from qfleet_core.config import Config
+from qfleet_core.errors import NotFinite
+from qfleet_core.meter import Meter
+from qfleet_core.records import LearnerState, Orders, Report, Version, Weights
+from qfleet_core.specs import OBSERVATION, Arrays, EnvSpec
+from qfleet_learner.batches import Tensors, stacks
+from qfleet_learner.pipeline import Pipeline
+from qfleet_learner.update import Update, choose_device, to_arrays
+from qfleet_replay.client import Connections
+
+
+class Learner:
+    def __init__(
+        self,
+        config: Config,
+        spec: EnvSpec,
+        *,
+        incarnation: int,
+        rng: np.random.Generator,
+        connections: Connections,
+        state: LearnerState | None,
+        threaded: bool,
+    ) -> None:
+        self._config, self._incarnation, self._connections = config.learner, incarnation, connections
+        self._device = choose_device(config.learner.device)
+        torch.manual_seed(int(rng.integers(2**63)))
+        self._update = Update(config, spec, self._device)
+        self._meter = Meter()
+        self._pipeline = Pipeline(config, spec, self._device, connections, self._meter, threaded=threaded)
+        self._orders, self._done = Orders(), False
+        self._live = self._update.online.state_dict()
+        self._published: tuple[Version, Tensors] | None = None
+        self._weights: Weights | None = None
+        self._converting = threading.Lock()
+        if state:
+            self._update.restore(state.arrays, state.learner_steps)
+            self._publish()
+        self._meter.restart()
+
+    def follow(self, orders: Orders) -> None:
+        self._connections.follow(orders.shards)
+        self._orders = orders
+
+    def step(self) -> bool:
+        update, orders = self._update, self._orders
+        if orders.leave and not self._done:
+            self._pipeline.close()
+            self._publish()
+            self._done = True
+        group = self._pipeline.take() if not orders.leave and update.learner_steps < orders.allowance else None
+        self._meter.lap("waiting")
+        if group is None:
+            return False
+        slot, before = group.slot, update.learner_steps
+        slot.acquire()
+        if not before:
+            update.online.fit_inputs(stacks(slot.tensors, OBSERVATION))
+        self._meter.lap("copy")
+        for batch in slot.batches:
+            if update.learner_steps < orders.allowance:
+                slot.record(update(batch))
+        self._meter.count(samples=(update.learner_steps - before) * self._config.batch_size)
+        self._meter.lap("update")
+        group.finish()
+        self._meter.lap("copy")
+        if not self._published or update.learner_steps - self._published[0].learner_steps >= self._config.publish_every:
+            self._publish()
+            self._meter.lap("publish")
+        return True
+
+    def _publish(self) -> None:
+        """A copy on the device. It moves to main memory only if someone asks for it, and in their thread."""
+        if steps := self._update.learner_steps:
+            self._published = Version(self._incarnation, steps), {name: t.clone() for name, t in self._live.items()}
+
+    def weights(self, have: Version | None) -> Weights | None:
+        """A WeightSource, safe to call from any thread. Weights that are not finite are never handed out."""
+        with self._converting:
+            if (published := self._published) and (not self._weights or self._weights.version != published[0]):
+                arrays = to_arrays(published[1])
+                self._weights = Weights(published[0], arrays) if _all_finite(arrays) else self._weights
+            return self._weights if self._weights and self._weights.version != have else None
+
+    def state(self) -> LearnerState:
+        """Call this between steps."""
+        arrays = self._update.state()
+        if not _all_finite(arrays):
+            raise NotFinite("the weights are no longer finite, so learning has diverged; lower learner.learning_rate")
+        return LearnerState(self._update.learner_steps, arrays)
+
+    def report(self) -> Report:
+        report = self._meter.report(learner_steps=self._update.learner_steps)
+        if self._device.type == "cuda":
+            report.gauges["gpu_bytes"] = torch.cuda.memory_reserved(self._device)
+        report.done = self._done
+        return report
+
+    def close(self) -> None:
+        self._pipeline.close()
+        self._connections.follow(())
+
+
+def _all_finite(arrays: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values())

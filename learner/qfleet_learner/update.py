@@ -1,0 +1,79 @@
+"""One gradient step, and all the state that the next one depends on."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from qfleet_core.config import BUILT_IN_NETWORKS, Config
+from qfleet_core.errors import UsageError
+from qfleet_core.networks import build_network
+from qfleet_core.specs import Arrays, EnvSpec
+from qfleet_learner.batches import WEIGHT, Batch, Tensors
+from qfleet_learner.graph import Graphed
+from qfleet_learner.losses import q_learning
+from qfleet_learner.optimizer import Optimizer, learning_rate
+
+STATISTICS = ("loss", "q", "td_error", "grad_norm")
+
+
+def choose_device(name: str) -> torch.device:
+    """The device, made current. torch is asked about GPUs only when one may be used."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    device = torch.device("cuda", int(name.partition(":")[2] or 0))
+    if device.index >= torch.cuda.device_count():
+        raise UsageError(
+            f"learner.device is {name}, but torch sees {torch.cuda.device_count()} GPUs; set it to auto or cpu"
+        )
+    torch.cuda.set_device(device)
+    torch.backends.cudnn.benchmark = True
+    return device
+
+
+class Update:
+    def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
+        self._config = config
+        self.online = build_network(config.network, spec, device)
+        self.target = build_network(config.network, spec, device).freeze()
+        self._optimizer = Optimizer(config.learner, self.online, device)
+        self.learner_steps = 0
+        # A user's network may branch on values, which a graph would freeze.
+        capturable = device.type == "cuda" and config.network.name in BUILT_IN_NETWORKS
+        self._descend: Callable[[Tensors], Tensor] = Graphed(self._gradient_step) if capturable else self._gradient_step
+
+    def __call__(self, tensors: Tensors) -> Tensor:
+        """Train on one batch. Returns its new priorities followed by the STATISTICS, on the device."""
+        settings = self._config.learner
+        if self.learner_steps % settings.target_every == 0:
+            self.target.load_state_dict(self.online.state_dict())
+        if settings.final_learning_rate:
+            self._optimizer.rate.fill_(learning_rate(settings, self.learner_steps))
+        self.learner_steps += 1
+        return self._descend(tensors)
+
+    def _gradient_step(self, tensors: Tensors) -> Tensor:
+        losses = q_learning(self._config.agent, self.online, self.target, Batch.of(tensors))
+        losses.loss.backward(tensors[WEIGHT] / len(losses.loss))
+        norm = self._optimizer.step()
+        means = torch.stack([losses.loss.detach(), losses.q_taken, losses.priority]).mean(dim=1)
+        return torch.cat([losses.priority, means, norm.unsqueeze(0)])
+
+    def _tensors(self) -> Tensors:
+        parts = {"online": self.online.state_dict(), "target": self.target.state_dict()}
+        parts["optimizer"] = self._optimizer.state
+        return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+    def state(self) -> Arrays:
+        return to_arrays(self._tensors())
+
+    def restore(self, state: Arrays, learner_steps: int) -> None:
+        for name, tensor in self._tensors().items():
+            tensor.copy_(torch.tensor(state[name]))
+        self.learner_steps = learner_steps
+
+
+def to_arrays(tensors: Tensors) -> Arrays:
+    """Copies in main memory. NumPy has no bfloat16, and float32 holds one exactly."""
+    widened = {name: t.float() if t.dtype == torch.bfloat16 else t for name, t in tensors.items()}
+    return {name: t.to("cpu", copy=True, memory_format=torch.contiguous_format).numpy() for name, t in widened.items()}
