@@ -36,7 +36,7 @@ TIMEOUT_S = 60
 
 
 def blocks(episodes: list[workload.Episode], vector_steps: int = BLOCK_VECTOR_STEPS) -> Iterator[Block]:
-    """Blocks as an actor makes them: a short run of steps from each of its envs, at unrelated points of play."""
+    """Blocks as an actor makes them: a run of steps from each env, at unrelated points of play."""
     overlap = workload.WINDOW - 1
     runs = [
         workload.Episode(

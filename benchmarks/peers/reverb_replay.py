@@ -1,4 +1,4 @@
-"""A prioritized Reverb table in another process, written by a trajectory writer and read by a prefetching dataset.
+"""A prioritized Reverb table in another process, with a trajectory writer and a prefetching dataset.
 
 Prints one JSON line: inserts_per_s, samples_per_s, bytes_per_step and version.
 """

@@ -29,6 +29,7 @@ from ray.tune.registry import register_env
 from benchmarks.peers import training_workload as workload
 from benchmarks.peers.harness import CORES, keep_freed_memory, refuse_default_route, report
 
+N_STEP = 3
 NATURE_CNN = DefaultModelConfig(
     conv_filters=[[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]], head_fcnet_hiddens=[512]
 )
@@ -72,7 +73,7 @@ def configure(env_id: str, samples_per_insert: float, vector_steps: int, batch_s
         .environment("atari", disable_env_checking=True)
         .env_runners(
             num_env_runners=0,
-            num_envs_per_env_runner=training.ENVS,
+            num_envs_per_env_runner=workload.ENVS,
             gym_env_vectorize_mode="vector_entry_point",
             rollout_fragment_length=vector_steps,
             episodes_to_numpy=False,
@@ -82,13 +83,13 @@ def configure(env_id: str, samples_per_insert: float, vector_steps: int, batch_s
         .training(
             double_q=True,
             dueling=True,
-            n_step=3,
+            n_step=N_STEP,
             lr=1e-4,
-            epsilon=training.EPSILON,
+            epsilon=workload.EPSILON,
             train_batch_size_per_learner=batch_size,
             training_intensity=samples_per_insert,
-            num_steps_sampled_before_learning_starts=training.LEARNING_STARTS,
-            target_network_update_freq=training.TARGET_COPY_ENV_STEPS,
+            num_steps_sampled_before_learning_starts=workload.LEARNING_STARTS,
+            target_network_update_freq=workload.TARGET_COPY_ENV_STEPS,
             replay_buffer_config={
                 "type": "PrioritizedEpisodeReplayBuffer",
                 "capacity": workload.CAPACITY,
@@ -109,9 +110,8 @@ def main() -> None:
     keep_freed_memory()
     # The API server is the process that makes those queries, and training does not need it.
     Node.start_api_server = lambda *_args, **_kwargs: None
-    cycle = workload.shortest_cycle(args.samples_per_insert, args.batch_size)
-    vector_steps = cycle.vector_steps
-    config = configure(args.env, float(args.samples_per_insert), vector_steps, args.batch_size)
+    cycle = workload.shortest_cycle(args.samples_per_insert, args.batch_size, min_vector_steps=N_STEP)
+    config = configure(args.env, float(args.samples_per_insert), cycle.vector_steps, args.batch_size)
     algorithm = config.build_algo()
     torch.set_num_threads(CORES)
 

@@ -17,6 +17,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from benchmarks.peers import training_workload as workload
 from benchmarks.peers.harness import CORES, keep_freed_memory, report
 
+STEPS_PER_CALL = 256  # so that the set-up in each call to `learn` does not count against it
+
 
 class VectorAdapter(VecEnv):
     """A Gymnasium vector env with same-step autoreset, behind Stable-Baselines3's interface."""
@@ -67,14 +69,14 @@ def build(env_id: str, cycle: workload.Cycle, batch_size: int) -> DQN:
         policy,
         VectorAdapter(envs),
         policy_kwargs={"net_arch": layers, "optimizer_kwargs": {"fused": True}},
-        buffer_size=training.CAPACITY,
-        learning_starts=training.LEARNING_STARTS,
+        buffer_size=workload.CAPACITY,
+        learning_starts=workload.LEARNING_STARTS,
         batch_size=batch_size,
         train_freq=cycle.vector_steps,
         gradient_steps=cycle.updates,
-        target_update_interval=training.TARGET_COPY_ENV_STEPS,
-        exploration_initial_eps=training.EPSILON,
-        exploration_final_eps=training.EPSILON,
+        target_update_interval=workload.TARGET_COPY_ENV_STEPS,
+        exploration_initial_eps=workload.EPSILON,
+        exploration_final_eps=workload.EPSILON,
         device="cpu",
         seed=0,
     )
@@ -91,7 +93,7 @@ def main() -> None:
     model = build(args.env, cycle, args.batch_size)
 
     def run_cycle() -> workload.Progress:
-        model.learn(cycle.vector_steps * workload.ENVS, reset_num_timesteps=False)
+        model.learn(max(cycle.vector_steps * workload.ENVS, STEPS_PER_CALL), reset_num_timesteps=False)
         return workload.Progress(model.num_timesteps, model._n_updates)
 
     rates = workload.steady_rates(run_cycle, batch_size=args.batch_size, seconds=args.seconds)

@@ -1,6 +1,7 @@
 """The workload and the measurement that the DQN peers share."""
 
 import argparse
+import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
@@ -44,9 +45,10 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     return args
 
 
-def shortest_cycle(samples_per_insert: Fraction, batch_size: int) -> Cycle:
-    updates_per_vector_step = samples_per_insert * ENVS / batch_size
-    return Cycle(vector_steps=updates_per_vector_step.denominator, updates=updates_per_vector_step.numerator)
+def shortest_cycle(samples_per_insert: Fraction, batch_size: int, min_vector_steps: int = 1) -> Cycle:
+    updates, vector_steps = (samples_per_insert * ENVS / batch_size).as_integer_ratio()
+    repeats = math.ceil(min_vector_steps / vector_steps)
+    return Cycle(vector_steps * repeats, updates * repeats)
 
 
 def native_atari(env_id: str, autoreset_mode: gym.vector.AutoresetMode) -> gym.vector.VectorEnv:

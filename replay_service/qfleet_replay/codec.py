@@ -47,10 +47,15 @@ def encode(frames: np.ndarray, references: np.ndarray) -> Pool:
         data = np.concatenate([rows.ravel(), np.zeros(PADDING, np.uint8)])
         return Pool(np.arange(count + 1, dtype=np.uint32) * np.uint32(size << 2), data, references)
     index = np.empty(count + 2, np.uint32)
-    data = np.empty((count + 4) * (size + PADDING), np.uint8)
+    data = np.empty(room_for(count, size), np.uint8)
     used = _encode(rows, index, data, np.zeros((3, size + 2 * PADDING), np.uint8))
     data[used : used + PADDING] = 0
     return Pool(index, data[: used + PADDING].copy(), references + 1)
+
+
+def room_for(count: int, size: int) -> int:
+    """No frame is kept above its raw size, but the key and the frame being tried may each take 1.25 times it."""
+    return (count + 2) * (size + PADDING)
 
 
 def decode(pool: Pool, stack: int, frame_bytes: int, outputs: list[np.ndarray]) -> None:
