@@ -28,7 +28,7 @@ class Access:
 
 
 def _self_signed() -> tuple[bytes, bytes]:
-    """A certificate and its key, as PEM. Clients trust this certificate alone, whatever address a shard has."""
+    """A certificate and its key, as PEM. Clients trust it alone, whatever address a shard has."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -81,7 +81,7 @@ class Block:
             if len(kinds) * field.frame_bytes > MAX_DECODED_BYTES:
                 raise ValueError(f"the {name} pool decodes to more than {MAX_DECODED_BYTES} bytes")
             chains = np.diff(np.flatnonzero(kinds != codec.ON_PREVIOUS), append=len(kinds)) - 1
-            keyless = kinds[0] != codec.KEY and (kinds[0] != codec.RAW or (kinds == codec.ON_KEY).any())
+            keyless = kinds[0] != codec.KEY and (kinds[0] != codec.ALONE or (kinds == codec.ON_KEY).any())
             if keyless or (kinds[1:] == codec.KEY).any() or chains.max() > codec.MAX_CHAIN:
                 raise ValueError(f"the {name} frames do not hang from one key frame in short chains")
             codec.decode(pool, field.stack, field.frame_bytes, [])

@@ -1,4 +1,4 @@
-"""The calls that a shard answers, as Python types. A shard in this process and one over gRPC both fit `Replay`."""
+"""A shard's calls as Python types. A shard in this process and one over gRPC both fit `Replay`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

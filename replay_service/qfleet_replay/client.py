@@ -30,7 +30,7 @@ _ERRORS: dict[grpc.StatusCode, type[Exception]] = {
 
 
 class Client:
-    """Raises Unreachable for no answer, PermissionError for a wrong token, and ValueError for a refused request."""
+    """Raises Unreachable for no answer, PermissionError for a wrong token, ValueError for a bad request."""
 
     def __init__(self, address: str, access: Access, timeout_s: float = 10.0) -> None:
         self.address, self._metadata, self._timeout_s = address, (access.header,), timeout_s

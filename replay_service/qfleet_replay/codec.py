@@ -1,7 +1,8 @@
 """The lossless frame codec. replay.proto defines the format.
 
-A frame is stored as the bytes that differ from the one before it. Short chains of such frames hang from one key
-frame per block, so any frame decodes from a few hundred patches and a shard can cut samples out without decoding.
+A frame is stored as the bytes that differ from the one before it, in short chains. A chain starts from the
+block's key frame, or from a frame that stands alone as the bytes that differ from the row above. So any frame
+decodes from a few hundred patches, and a shard can cut samples out without decoding.
 """
 
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from qfleet_replay.memory import address, copy, load16, load32, load64, store16, store64
 
-RAW, KEY, ON_KEY, ON_PREVIOUS = range(4)
+ALONE, KEY, ON_KEY, ON_PREVIOUS = range(4)
 PADDING = 8
 MAX_CHAIN = 31
 SMALLEST_PATCHED_FRAME = 64
+SHORTEST_ROW = 8
 MAX_SKIP = 0xFFF
 REPEAT = 0x8000
 MAX_POOL_BYTES = 1 << 29  # offsets have 30 bits, and a key frame comes on top
@@ -48,20 +50,26 @@ def encode(frames: np.ndarray, references: np.ndarray) -> Pool:
         return Pool(np.arange(count + 1, dtype=np.uint32) * np.uint32(size << 2), data, references)
     index = np.empty(count + 2, np.uint32)
     data = np.empty(room_for(count, size), np.uint8)
-    used = _encode(rows, index, data, np.zeros((3, size + 2 * PADDING), np.uint8))
+    used = _encode(rows, _row_bytes(frames[0]), index, data, np.zeros((3, size + 2 * PADDING), np.uint8))
     data[used : used + PADDING] = 0
     return Pool(index, data[: used + PADDING].copy(), references + 1)
 
 
 def room_for(count: int, size: int) -> int:
-    """No frame is kept above its raw size, but the key and the frame being tried may each take 1.25 times it."""
-    return (count + 2) * (size + PADDING)
+    """No frame, nor the key, is kept above its raw size. A trial after the last may take 1.25 frames."""
+    return (count + 3) * (size + PADDING)
+
+
+def _row_bytes(frame: np.ndarray) -> int:
+    """A guess at the distance between vertical neighbours. A bad one only costs space."""
+    spans = frame.itemsize * np.cumprod(frame.shape[::-1], dtype=np.int64)
+    return min([*spans[spans >= 2 * SHORTEST_ROW].tolist(), frame.nbytes, 0xFFFF])
 
 
 def decode(pool: Pool, stack: int, frame_bytes: int, outputs: list[np.ndarray]) -> None:
     """Write stack r of item i to `outputs[r][i]`. With no outputs, only check that every frame decodes.
 
-    The index must already be known to be in order and inside the data, and the references inside the index.
+    The caller has checked that the index is in order and inside the data, and the references inside it.
     """
     wanted = pool.references[:, : len(outputs)]
     for output in outputs:
@@ -81,7 +89,7 @@ def decode(pool: Pool, stack: int, frame_bytes: int, outputs: list[np.ndarray]) 
 
 
 def gather(addresses: np.ndarray, references: np.ndarray, stack: int, max_bytes: int) -> Pool:
-    """A pool with just the frames that these items need. `addresses[i]` is (index, data) of item i's pool."""
+    """A pool of just the frames these items need. `addresses[i]` is (index, data) of item i's pool."""
     moved = np.empty_like(references)
     spans = np.empty(
         (references.size + len(references), 3), np.int64
@@ -96,7 +104,7 @@ def gather(addresses: np.ndarray, references: np.ndarray, stack: int, max_bytes:
 
 @njit(cache=True, nogil=True)
 def _write_patches(frame: np.ndarray, base: np.ndarray, out: int, scratch: np.ndarray) -> int:
-    """Write at `out` what turns `base` into `frame`. Returns the size, at most 1.25 frames and a few bytes."""
+    """Write at `out` what turns `base` into `frame`. Returns the size, at most about 1.25 frames."""
     size, difference = len(frame), scratch[0]
     for i in range(size):
         difference[i] = frame[i] ^ base[i]
@@ -130,11 +138,22 @@ def _write_patches(frame: np.ndarray, base: np.ndarray, out: int, scratch: np.nd
 
 
 @njit(cache=True, nogil=True)
-def _encode(frames: np.ndarray, index: np.ndarray, data: np.ndarray, scratch: np.ndarray) -> int:
+def _write_alone(frame: np.ndarray, row: int, out: int, scratch: np.ndarray) -> int:
+    size, source, above = len(frame), np.int64(frame.ctypes.data), scratch[2]
+    copy(np.int64(above.ctypes.data) + row, source, size - row)
+    store16(out, row)
+    length = 2 + _write_patches(frame, above, out + 2, scratch)
+    if length >= size:
+        copy(out, source, size)
+    return min(length, size)
+
+
+@njit(cache=True, nogil=True)
+def _encode(frames: np.ndarray, row: int, index: np.ndarray, data: np.ndarray, scratch: np.ndarray) -> int:
     count, size = frames.shape
     out, key = np.int64(data.ctypes.data), frames[count - 1]  # the first frames may be a stack's zero padding
     index[0] = KEY
-    used = _write_patches(key, scratch[2], out, scratch)
+    used = _write_alone(key, row, out, scratch)
     chain = chain_bytes = 0
     for i in range(count):
         kind, length = ON_PREVIOUS, size
@@ -142,10 +161,11 @@ def _encode(frames: np.ndarray, index: np.ndarray, data: np.ndarray, scratch: np
             length = _write_patches(frames[i], frames[i - 1], out + used, scratch)
         # A sample carries its whole chain, so a chain ends once it has cost half a raw frame.
         if chain_bytes + length > size // 2:
-            kind, length = ON_KEY, _write_patches(frames[i], key, out + used, scratch)
-            if length >= size:
-                kind, length = RAW, size
-                copy(out + used, np.int64(frames[i].ctypes.data), size)
+            kind, length = ALONE, _write_alone(frames[i], row, out + used, scratch)
+            on_key = _write_patches(frames[i], key, out + used + length, scratch)
+            if on_key < length // 2:  # it must save enough to be worth sending the key along
+                copy(out + used, out + used + length, on_key)
+                kind, length = ON_KEY, on_key
         chain, chain_bytes = (chain + 1, chain_bytes + length) if kind == ON_PREVIOUS else (0, 0)
         index[i + 1] = used << 2 | kind
         used += length
@@ -177,6 +197,20 @@ def _apply_patches(payload: int, header: int, frame: int, size: int) -> bool:
 
 
 @njit(cache=True, nogil=True)
+def _read_alone(start: int, end: int, frame: int, zeros: int, size: int) -> bool:
+    if end - start == size:
+        copy(frame, start, size)
+        return True
+    row = load16(start)
+    copy(frame, zeros, size)
+    if row < SHORTEST_ROW or not _apply_patches(start + 2, end, frame, size):
+        return False
+    for word in range(frame + row, frame + size, 8):
+        store64(word, load64(word) ^ load64(word - row))
+    return True
+
+
+@njit(cache=True, nogil=True)
 def _decode(
     index: int, count: int, data: int, size: int, wanted: np.ndarray, targets: np.ndarray, scratch: np.ndarray
 ) -> bool:
@@ -186,17 +220,16 @@ def _decode(
     for i in range(count):
         entry = load32(index + 4 * i)
         kind, start, end = entry & 3, data + (entry >> 2), data + (load32(index + 4 * i + 4) >> 2)
-        if kind == RAW:
-            if end - start != size:
-                return False
-            copy(current, start, size)
+        if kind == ON_KEY:
+            copy(current, key, size)
+        if kind in (ON_KEY, ON_PREVIOUS):
+            valid = _apply_patches(start, end, current, size)
         else:
-            if kind != ON_PREVIOUS:
-                copy(current, zeros if kind == KEY else key, size)
-            if not _apply_patches(start, end, current, size):
-                return False
-            if kind == KEY:
-                copy(key, current, size)
+            valid = _read_alone(start, end, current, zeros, size)
+        if not valid:
+            return False
+        if kind == KEY:
+            copy(key, current, size)
         while done < len(wanted) and wanted[done] == i:
             copy(targets[done], current, size)
             done += 1
@@ -207,7 +240,7 @@ def _decode(
 def _plan(
     addresses: np.ndarray, references: np.ndarray, stack: int, moved: np.ndarray, spans: np.ndarray
 ) -> tuple[int, int, int]:
-    """Fill `spans` with (item, first frame, end frame) to copy, and `moved` with the references after copying."""
+    """Fill `spans` with (item, first frame, end frame) to copy, and `moved` with the new references."""
     span_count = frames = size = 0
     for item in range(len(references)):
         index = addresses[item, 0]

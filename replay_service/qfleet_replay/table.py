@@ -1,4 +1,4 @@
-"""The blocks of one shard and the distribution over their items. It knows nothing of gRPC or of algorithms."""
+"""The blocks of one shard and the distribution over their items. It knows no gRPC and no algorithm."""
 
 from collections import deque
 from dataclasses import replace
@@ -97,7 +97,7 @@ class Table:
         return ids, Block(pools, columns, self._tree.get(slots))
 
     def block_from(self, from_id: int) -> tuple[Block, int] | None:
-        """The oldest block that starts at or after `from_id`, with its current priorities, and the id after it."""
+        """The oldest block from `from_id` on, with its current priorities, and the id after it."""
         position = int(self._entries[0].searchsorted(from_id))
         if position == len(self._blocks):
             return None

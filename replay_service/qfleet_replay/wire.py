@@ -1,4 +1,4 @@
-"""Arrays, blocks and updates to and from their protobuf messages. Messages are filled in place to save a copy."""
+"""Arrays, blocks and updates to and from protobuf. Messages are filled in place to save a copy."""
 
 import numpy as np
 

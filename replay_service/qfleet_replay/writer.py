@@ -13,12 +13,12 @@ NO_SHARD_PAUSE_S = 0.05
 
 
 class Writer:
-    """Offers each block to the shards in rotation and moves on after a refusal, so no one shard holds it up."""
+    """Offers each block to the shards in rotation and moves on after a refusal, so none holds it up."""
 
     def __init__(
         self, first_shard: int, meter: Meter, clock: Callable[[], float] | None = time.monotonic
     ) -> None:
-        """With no clock, advice on when to come back is ignored, and the rotation is the same on every run."""
+        """With no clock, advice on when to come back is ignored, and every run rotates alike."""
         self._name, self._sequence = uuid.uuid4().hex, 0
         self._turn, self._meter, self._clock = first_shard, meter, clock
         self._not_before: dict[str, float] = {}
@@ -44,7 +44,7 @@ class Writer:
         return self._clock() if self._clock else 0.0
 
     def _insert(self, shard: Replay, block: Block, admission: Admission) -> NotYet | None:
-        # A call that got no answer may have been stored. Asking the same shard again settles that without a copy.
+        # An unanswered block may have been stored. Asking the same shard again settles that without a copy.
         for _ in range(2):
             started = time.perf_counter()
             try:

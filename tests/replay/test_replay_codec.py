@@ -1,3 +1,4 @@
+import math
 import struct
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from qfleet_core.specs import Field, ReplaySpec
 from qfleet_replay import codec
 from qfleet_replay.blocks import Block
-from qfleet_replay.codec import KEY, ON_KEY, ON_PREVIOUS, PADDING, RAW, Pool
+from qfleet_replay.codec import ALONE, KEY, ON_KEY, ON_PREVIOUS, PADDING, Pool
 from qfleet_replay.memory import address
 
 GUARD = 0xA5
@@ -34,14 +35,23 @@ def slow_patch(frame, encoded):
     return bytes(frame)
 
 
+def slow_alone(encoded, size):
+    if len(encoded) == size:
+        return encoded
+    row, frame = int.from_bytes(encoded[:2], "little"), bytearray(slow_patch(bytes(size), encoded[2:]))
+    for i in range(row, size):
+        frame[i] ^= frame[i - row]
+    return bytes(frame)
+
+
 def slow_frames(pool, size):
     frames, key = [], None
     for entry, following in zip(pool.index[:-1].tolist(), pool.index[1:].tolist(), strict=True):
         kind, encoded = entry & 3, pool.data[entry >> 2 : following >> 2].tobytes()
-        if kind == RAW:
-            frames.append(encoded)
+        if kind == ALONE:
+            frames.append(slow_alone(encoded, size))
         elif kind == KEY:
-            frames.append(key := slow_patch(bytes(size), encoded))
+            frames.append(key := slow_alone(encoded, size))
         else:
             frames.append(slow_patch(key if kind == ON_KEY else frames[-1], encoded))
     return frames
@@ -72,12 +82,14 @@ def stacks_of(pool, stack, size):
     return buffers[:, 1:-1].swapaxes(0, 1)
 
 
-@pytest.mark.parametrize("size", [1, 63, 64, 65, 71, 200, 4103, 9001])
-def test_encoded_frames_are_lossless_and_follow_the_written_format(size):
-    rng = np.random.default_rng(size)
+@pytest.mark.parametrize(
+    "shape", [(1,), (63,), (64,), (65,), (5, 17), (9, 7, 3), (3, 5, 20), (4103,), (99, 91)]
+)
+def test_encoded_frames_are_lossless_and_follow_the_written_format(shape):
+    rng, size = np.random.default_rng(shape), math.prod(shape)
     for _ in range(8):
         frames = film(rng, rng.integers(1, 70), size)
-        pool = codec.encode(frames, np.arange(len(frames))[:, None])
+        pool = codec.encode(frames.reshape(-1, *shape), np.arange(len(frames))[:, None])
         assert np.array_equal(stacks_of(pool, 1, size)[:, 0, 0], frames)
         assert slow_frames(pool, size)[-len(frames) :] == [frame.tobytes() for frame in frames]
 
@@ -111,10 +123,16 @@ def test_the_least_compressible_frames_stay_inside_the_encoders_buffers(size):
         frames = rng.integers(1, 256, (count, size), dtype=np.uint8)
         data = np.full(codec.room_for(count, size) + 64, GUARD, np.uint8)
         scratch = np.zeros((5, size + 2 * PADDING), np.uint8)
-        codec._encode(frames, np.empty(count + 2, np.uint32), data, scratch[1:4])
+        codec._encode(frames, 16, np.empty(count + 2, np.uint32), data, scratch[1:4])
         assert (data[-64:] == GUARD).all()
-        assert not scratch[[0, 3, 4]].any()
-        assert not scratch[1, size:].any()
+        assert not scratch[[0, 4]].any()
+        assert not scratch[:, size:].any()
+
+
+@pytest.mark.parametrize("shape", [(50, 40), (50, 20, 2), (2, 25, 40)])
+def test_vertical_stripes_cost_little_more_than_one_row(shape):
+    frames = np.tile(np.random.default_rng(0).integers(256, size=40, dtype=np.uint8), 50).reshape(1, *shape)
+    assert codec.encode(frames, np.array([[0]])).data.size < 80
 
 
 def test_a_flat_frame_longer_than_one_repeat_header_survives():
@@ -159,10 +177,10 @@ def test_random_patches_are_refused_or_applied_as_the_format_says_and_never_stra
 
 @pytest.mark.parametrize(
     "kinds",
-    [[ON_PREVIOUS], [ON_KEY], [RAW, ON_KEY], [KEY, KEY], [KEY] + [ON_PREVIOUS] * (codec.MAX_CHAIN + 1)],
+    [[ON_PREVIOUS], [ON_KEY], [ALONE, ON_KEY], [KEY, KEY], [KEY] + [ON_PREVIOUS] * (codec.MAX_CHAIN + 1)],
 )
 def test_frames_that_a_sample_could_not_be_cut_from_are_refused(kinds):
-    offsets = np.cumsum([0] + [4 * (kind == RAW) for kind in kinds])
+    offsets = np.cumsum([0] + [4 * (kind == ALONE) for kind in kinds])
     index = (offsets << 2 | [*kinds, 0]).astype(np.uint32)
     pool = Pool(index, np.zeros(offsets[-1] + PADDING, np.uint8), np.zeros((1, 1), np.int32))
     with pytest.raises(ValueError, match="key frame"):

@@ -203,8 +203,10 @@ BAD_BLOCKS = {
     "reference past the end": (lambda: with_screen(references=np.full((2, 2), 9, np.int32)), "lacks"),
     "stack before the start": (lambda: with_screen(references=np.full((2, 2), 2, np.int32)), "lacks"),
     "data cut short": (lambda: with_screen(data=np.zeros(8, np.uint8)), "screen data"),
-    "patch one byte past the frame": (lambda: with_key_frame(b"ab\x8f\x10"), "stated 144 bytes"),
-    "repeat past the frame": (lambda: with_key_frame(b"a\xff\xff\x00\x00"), "stated 144 bytes"),
+    "patch one byte past the frame": (lambda: with_key_frame(b"\x08\x00ab\x8f\x10"), "stated 144 bytes"),
+    "row too short": (lambda: with_key_frame(b"\x07\x00"), "stated 144 bytes"),
+    "row cut short": (lambda: with_key_frame(b"\x08"), "stated 144 bytes"),
+    "repeat past the frame": (lambda: with_key_frame(b"\x08\x00a\xff\xff\x00\x00"), "stated 144 bytes"),
 }
 
 
