@@ -38,11 +38,17 @@ class Actor:
         self._predictor = Predictor(config.network, spec)
         self._observation = self._envs.reset()
         self._q = self._predict(self._observation)
-        self._builder = BlockBuilder(config.agent, spec, self._observation, count, sizing.block_steps(config, spec, 1))
-        self._courier = Courier(connections, weights, int(rng.integers(1 << 16)), self._meter, threaded=threaded)
+        self._builder = BlockBuilder(
+            config.agent, spec, self._observation, count, sizing.block_steps(config, spec, 1)
+        )
+        self._courier = Courier(
+            connections, weights, int(rng.integers(1 << 16)), self._meter, threaded=threaded
+        )
         self._returns, self._epsilons = np.zeros(count), np.ones(count)
         self._steps, self._done = 0, False
-        self._block_share = 1 - rng.random()  # first blocks differ in length, so that actors do not send together
+        self._block_share = (
+            1 - rng.random()
+        )  # first blocks differ in length, so that actors do not send together
         self.follow(Orders(allowance=0))
         self._meter.restart()
 
@@ -53,10 +59,10 @@ class Actor:
 
     def step(self) -> bool:
         orders = self._orders
+        self._meter.lap("idle")
         if orders.leave:
             return self._leave()
         if self._steps >= orders.allowance or (orders.learner_steps and not self._courier.has_weights()):
-            self._meter.lap("idle")
             return False
         if self._builder.ready_steps >= self._block_steps * self._block_share:
             has_room = self._courier.delivered()

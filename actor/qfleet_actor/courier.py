@@ -16,7 +16,13 @@ class Courier:
     """Fetches weights after each block that it delivers, so they lag by about a block at any speed."""
 
     def __init__(
-        self, connections: Connections, source: WeightSource, first_shard: int, meter: Meter, *, threaded: bool
+        self,
+        connections: Connections,
+        source: WeightSource,
+        first_shard: int,
+        meter: Meter,
+        *,
+        threaded: bool,
     ) -> None:
         self._connections, self._source, self._meter = connections, source, meter
         self._writer = Writer(first_shard, meter) if threaded else Writer(first_shard, meter, clock=None)

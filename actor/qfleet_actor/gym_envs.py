@@ -39,7 +39,9 @@ class _Tap(gym.Wrapper):
         self.mask: Any = None
         self.final: tuple[Any, Any] = (None, None)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         if self._masked:
             self.mask = np.array(info[ACTION_MASK])
@@ -55,13 +57,21 @@ class _Tap(gym.Wrapper):
             if key in info:
                 self._meter.count(**{f"info/{key}": float(info[key]), f"info_count/{key}": 1})
         if terminated or truncated:
-            self.final = copy.deepcopy(observation), self.mask  # the reset that follows may reuse the env's arrays
+            self.final = (
+                copy.deepcopy(observation),
+                self.mask,
+            )  # the reset that follows may reuse the env's arrays
         return observation, reward, terminated, truncated, {}
 
 
 class GymEnvs:
     def __init__(
-        self, make: Callable[[], gym.Env], spec: EnvSpec, seeds: np.ndarray, logged: tuple[str, ...], meter: Meter
+        self,
+        make: Callable[[], gym.Env],
+        spec: EnvSpec,
+        seeds: np.ndarray,
+        logged: tuple[str, ...],
+        meter: Meter,
     ) -> None:
         self.count, self._spec = len(seeds), spec
         self._seeds: list[int | None] | None = seeds.tolist()
@@ -85,10 +95,14 @@ class GymEnvs:
         if lasts := [self._taps[index].final for index in (terminated | truncated).nonzero()[0]]:
             rows = [spaces.to_arrays(self._spec, *last) for last in lasts]
             final = _finite({name: np.array([row[name] for row in rows]) for name in rows[0]})
-        return Step(self._arrays(observation, [tap.mask for tap in self._taps]), reward, terminated, truncated, final)
+        return Step(
+            self._arrays(observation, [tap.mask for tap in self._taps]), reward, terminated, truncated, final
+        )
 
     def _arrays(self, observation: Any, masks: list[Any]) -> Arrays:
-        arrays = spaces.to_arrays(self._spec, observation, masks if self._spec.mask_source == "info" else None)
+        arrays = spaces.to_arrays(
+            self._spec, observation, masks if self._spec.mask_source == "info" else None
+        )
         return _finite({name: array.copy() for name, array in arrays.items()})
 
     def close(self) -> None:

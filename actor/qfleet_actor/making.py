@@ -1,6 +1,7 @@
 """From the `env` section of a config to running environments."""
 
 import pkgutil
+import random
 from contextlib import closing
 from typing import Any
 
@@ -20,6 +21,12 @@ from qfleet_core.specs import EnvSpec
 EXTRAS = {"Box2D": "box2d"}
 
 
+def seed_global_generators(rng: np.random.Generator) -> None:
+    """Many envs draw from `random` or `np.random` instead of their own generator."""
+    random.seed(int(rng.integers(2**32)))
+    np.random.seed(rng.integers(2**32))
+
+
 def make_env(config: EnvConfig, max_episode_steps: int | None = None, **extra: Any) -> gym.Env:
     """One env with its wrappers. Atari games are made by `make_envs` alone."""
     if config.id.startswith("MinAtar/") and config.id not in gym.registry:
@@ -32,7 +39,9 @@ def make_env(config: EnvConfig, max_episode_steps: int | None = None, **extra: A
         raise UsageError(f"env.id {config.id} gives a {type(env).__name__}, which is not a gymnasium.Env")
     for wrapper in config.wrappers:
         name = wrapper.name if ":" in wrapper.name else f"gymnasium.wrappers:{wrapper.name}"
-        env = (references.load(name) if references.split(name) else pkgutil.resolve_name(name))(env, **wrapper.kwargs)
+        env = (references.load(name) if references.split(name) else pkgutil.resolve_name(name))(
+            env, **wrapper.kwargs
+        )
     return gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env
 
 
@@ -64,5 +73,9 @@ def make_envs(
 ) -> Envs:
     seeds = rng.integers(2**31 - 1, size=count, dtype=np.int32)
     if spec.frames_per_step and (registered := atari.registration(config.id)):
-        return atari.AtariEnvs(registered["game"], atari.settings(config, registered), seeds, max_episode_steps)
-    return GymEnvs(lambda: make_env(config, max_episode_steps), spec, seeds, config.log_info, meter or Meter())
+        return atari.AtariEnvs(
+            registered["game"], atari.settings(config, registered), seeds, max_episode_steps
+        )
+    return GymEnvs(
+        lambda: make_env(config, max_episode_steps), spec, seeds, config.log_info, meter or Meter()
+    )

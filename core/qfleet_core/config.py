@@ -1,5 +1,6 @@
 """The typed settings of a run. Each default lives here; presets hold only what they change."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -211,16 +212,40 @@ class Config(Section):
             )
         return self
 
+    def references(self) -> list[str]:
+        """Every setting that may name the user's own code."""
+        return [self.env.id, self.network.name, *(wrapper.name for wrapper in self.env.wrappers)]
+
+    def with_references(self, move: Callable[[str], str]) -> Self:
+        wrappers = tuple(
+            wrapper.model_copy(update={"name": move(wrapper.name)}) for wrapper in self.env.wrappers
+        )
+        env = self.env.model_copy(update={"id": move(self.env.id), "wrappers": wrappers})
+        network = self.network.model_copy(update={"name": move(self.network.name)})
+        return self.model_copy(update={"env": env, "network": network})
+
     def ignored_keys(self) -> dict[str, str]:
         """The keys that have no effect under the other settings, each with the reason."""
         network, ladder = self.network.name, self.exploration.kind == "ladder"
         rules = [
             (network != "mlp", f"network.name is {network}", "network.hidden network.layer_norm"),
             (network in BUILT_IN_NETWORKS, f"network.name is {network}", "network.kwargs"),
-            (network not in BUILT_IN_NETWORKS, "the network is your own", "network.dueling network.precision"),
+            (
+                network not in BUILT_IN_NETWORKS,
+                "the network is your own",
+                "network.dueling network.precision",
+            ),
             (ladder, "exploration.kind is ladder", "exploration.start exploration.end exploration.env_steps"),
             (not ladder, "exploration.kind is schedule", "exploration.base exploration.alpha"),
-            (not self.replay.priority_exponent, "replay.priority_exponent is 0", "replay.importance_exponent"),
-            (not self.learner.final_learning_rate, "learner.final_learning_rate is null", "learner.decay_steps"),
+            (
+                not self.replay.priority_exponent,
+                "replay.priority_exponent is 0",
+                "replay.importance_exponent",
+            ),
+            (
+                not self.learner.final_learning_rate,
+                "learner.final_learning_rate is null",
+                "learner.decay_steps",
+            ),
         ]
         return {key: reason for applies, reason, keys in rules if applies for key in keys.split()}

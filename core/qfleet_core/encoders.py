@@ -87,7 +87,9 @@ class Image(Encoder):
         self.centred = leaf.kind == "numbers" and (compact or not self.is_bytes)
         depth, rows, columns = channels * self.patch**2, -(-height // self.patch), -(-width // self.patch)
         self.register_buffer("background", torch.zeros(rows, columns, depth))
-        self.register_buffer("scale", torch.tensor((1 / 64 if compact else 1 / 255) if self.is_bytes else 1.0))
+        self.register_buffer(
+            "scale", torch.tensor((1 / 64 if compact else 1 / 255) if self.is_bytes else 1.0)
+        )
         if self.patch == 1:
             layers = [Conv(depth, 16, 3, padding=1)]
         elif compact:
@@ -129,7 +131,9 @@ class Image(Encoder):
 
     def _centred_patches(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         if self.is_bytes and x.is_cpu and not torch.compiler.is_compiling():
-            from qfleet_core.patches import centred_patches  # numba is slow to import, and only images need it
+            from qfleet_core.patches import (
+                centred_patches,
+            )  # numba is slow to import, and only images need it
 
             return centred_patches(self._padded(x).contiguous(), self.background, dtype)
         # Bytes and their differences are exact in bfloat16; other numbers are centred before they are rounded.

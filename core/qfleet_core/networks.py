@@ -20,7 +20,9 @@ State = tuple[Tensor, ...]
 
 
 class QNetwork(nn.Module):
-    def forward(self, observation: Observation, state: State = (), mask: Tensor | None = None) -> tuple[Tensor, State]:
+    def forward(
+        self, observation: Observation, state: State = (), mask: Tensor | None = None
+    ) -> tuple[Tensor, State]:
         """Values [B, A] in float32, minus infinity where `mask` forbids an action."""
         q = self.values(observation)
         return (q if mask is None else q.masked_fill(~mask, -torch.inf)), state
@@ -53,7 +55,11 @@ class BuiltIn(QNetwork):
         normalised = config.name == "compact" or (config.name == "mlp" and config.layer_norm)
         trunk: list[nn.Module] = [LayerNorm(features)] if config.name == "compact" else []
         for inputs, outputs in itertools.pairwise((features, *widths)):
-            trunk += [Linear(inputs, outputs), *([LayerNorm(outputs)] if normalised else []), nn.ReLU(inplace=True)]
+            trunk += [
+                Linear(inputs, outputs),
+                *([LayerNorm(outputs)] if normalised else []),
+                nn.ReLU(inplace=True),
+            ]
         self.trunk = nn.Sequential(*trunk)
         self.head = Head(widths[-1], spec.actions, dueling=config.dueling, halves=halves)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

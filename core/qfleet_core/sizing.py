@@ -25,7 +25,21 @@ def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
     if count == "auto":
         count = cores if shared and cores <= 2 else max(1, min(cores - shards - 1, cores * 3 // 4))
     actors = config.actors.model_copy(update={"count": count})
-    return config.model_copy(update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})})
+    return config.model_copy(
+        update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})}
+    )
+
+
+def learner_threads(config: Config, cores: int) -> int:
+    """Small networks gain nothing from threads. On a small machine the learner uses the cores that actors leave idle."""
+    if config.learner.threads != "auto":
+        return config.learner.threads
+    if (
+        config.network.name == "mlp"
+        and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24
+    ):
+        return 1
+    return min(16, max(min(cores, 2), cores - int(config.actors.count), cores // 4))
 
 
 def smallest_shard(config: Config) -> int:
@@ -54,7 +68,10 @@ def block_steps(config: Config, spec: EnvSpec, actor_count: int) -> int:
     worthwhile = 4 * max(field.stack for field in spec.fields.values())
     wanted = max(worthwhile, min(held_back) / (envs * max(1, actor_count)))
     frame_bytes = sum(field.frame_bytes for field in spec.fields.values())
-    return max(1, int(min(wanted, LONGEST_BLOCK, BLOCK_BYTES / frame_bytes / envs, shard_capacity(config) / 2 / envs)))
+    return max(
+        1,
+        int(min(wanted, LONGEST_BLOCK, BLOCK_BYTES / frame_bytes / envs, shard_capacity(config) / 2 / envs)),
+    )
 
 
 def batch_bytes(config: Config, spec: EnvSpec) -> int:

@@ -39,7 +39,8 @@ def leaves_of(space: spaces.Space, path: tuple[str | int, ...] = (), stack: int 
 def to_arrays(spec: EnvSpec, observation: Any, mask: Any = None) -> Arrays:
     """The named arrays of one observation or of a batch, in the spec's dtypes."""
     arrays = {
-        leaf.name: np.asarray(reduce(getitem, leaf.path, observation), leaf.field.dtype) for leaf in spec.leaves
+        leaf.name: np.asarray(reduce(getitem, leaf.path, observation), leaf.field.dtype)
+        for leaf in spec.leaves
     }
     if mask is None and spec.mask_source == "observation":
         mask = observation[ACTION_MASK]
@@ -58,7 +59,13 @@ def describe(space: spaces.Space) -> dict[str, Any]:
         return {"type": "Tuple", "parts": [describe(part) for part in space]}
     if isinstance(space, spaces.Box):
         low, high = (_bound(values) for values in (space.low, space.high))
-        return {"type": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": space.dtype.name}
+        return {
+            "type": "Box",
+            "low": low,
+            "high": high,
+            "shape": list(space.shape),
+            "dtype": space.dtype.name,
+        }
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):

@@ -1,0 +1,188 @@
+"""Finds a user's mistakes before anything starts: steps the env, fills one block and makes one update."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from qfleet import settings
+from qfleet_actor import exploration
+from qfleet_actor.builder import BlockBuilder
+from qfleet_actor.making import describe_env, make_envs
+from qfleet_core import machine, references, sizing
+from qfleet_core.config import BUILT_IN_NETWORKS, Config
+from qfleet_core.errors import UsageError
+from qfleet_core.specs import ACTION_MASK, OBSERVATION, EnvSpec, channel_axis
+from qfleet_learner.batches import WEIGHT, stacks
+from qfleet_learner.pipeline import SLOTS_PER_SHARD
+from qfleet_learner.update import Update
+from qfleet_replay.blocks import MAX_MESSAGE_BYTES, Block
+from qfleet_replay.calls import Sample
+from qfleet_replay.shard import Shard
+
+STEPS = 256
+STEPPING_S = 1.0
+TRIAL_BATCH = 8
+TREE_BYTES_PER_STEP = 32
+PROCESS_BYTES = {"torch": 250 << 20, "plain": 120 << 20}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`config` has the env's settings written out and, on one machine, numbers in place of `auto` counts."""
+
+    config: Config
+    spec: EnvSpec
+    parameters: int
+    step_bytes: float
+    sample_bytes: float
+
+    @property
+    def replay_bytes(self) -> int:
+        return int(self.config.replay.capacity * (self.step_bytes + TREE_BYTES_PER_STEP))
+
+
+def load_config(source: settings.Source, overrides: Mapping[str, Any] | None) -> Config:
+    return settings.load(source, overrides, default_preset=_fitting_preset)
+
+
+def _fitting_preset(config: Config) -> str:
+    leaves = describe_env(config.env)[1].leaves
+    return "atari-cpu" if any(channel_axis(leaf) is not None for leaf in leaves) else "classic"
+
+
+def check(config: Config, *, local: bool = False, cluster: bool = False) -> Findings:
+    """Raises UsageError for anything that would stop the run."""
+    env, spec = describe_env(config.env)
+    config = config.model_copy(update={"env": env})
+    if not cluster:
+        config = sizing.settle_counts(config, 1 if local else machine.cores())
+        _check_device(config.learner.device)
+    _check_settings(config, spec)
+    with _blaming(f"env.id {config.env.id} failed when stepped"):
+        block = _play(config, spec)
+    shard = Shard(spec.transitions, capacity=len(block))
+    shard.insert(block, "preflight", 0)
+    sample = shard.sample(TRIAL_BATCH)
+    assert isinstance(sample, Sample)
+    with _blaming(f"network.name {config.network.name} failed in a trial update"), torch.random.fork_rng([]):
+        parameters = _try_update(config, spec, sample.block)
+    findings = Findings(
+        config, spec, parameters, block.nbytes / len(block), sample.block.nbytes / TRIAL_BATCH
+    )
+    _check_sizes(findings, local=local, cluster=cluster)
+    return findings
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{what}: {references.explain(error)}") from error
+
+
+def _check_device(name: str) -> None:
+    if name.startswith("cuda") and int(name.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
+        raise UsageError(f"learner.device is {name}, but torch sees {count} GPUs here; set it to auto or cpu")
+
+
+def _check_settings(config: Config, spec: EnvSpec) -> None:
+    name = config.network.name
+    if name not in BUILT_IN_NETWORKS and not references.split(name):
+        raise UsageError(
+            f"network.name is {name!r}; expected {', '.join(BUILT_IN_NETWORKS)} or file.py:Class"
+        )
+    if name in ("nature", "compact") and all(channel_axis(leaf) is None for leaf in spec.leaves):
+        raise UsageError(f"network.name {name} needs images, and {config.env.id} observes none; use mlp")
+    shards = 1 if config.replay.shards == "auto" else config.replay.shards
+    if config.replay.capacity < (least := shards * sizing.smallest_shard(config)):
+        raise UsageError(
+            f"replay.capacity {config.replay.capacity} cannot hold the actors' blocks; raise it to {least} or more, "
+            "or lower replay.shards, actors.envs_per_actor or agent.n_step"
+        )
+
+
+def _play(config: Config, spec: EnvSpec) -> Block:
+    rng = np.random.default_rng(0)
+    steps = max(2, min(STEPS, (64 << 20) // sum(field.nbytes for field in spec.fields.values())))
+    with closing(make_envs(config.env, spec, 1, rng)) as envs:
+        observation = envs.reset()
+        builder = BlockBuilder(config.agent, spec, observation, 1, steps)
+        deadline, unknown = time.monotonic() + STEPPING_S, np.full(1, np.nan)
+        while builder.held_steps < (steps if time.monotonic() < deadline else 2):
+            _check_observation(spec, observation)
+            legal = observation.get(ACTION_MASK, np.ones((1, spec.actions), bool))
+            action = exploration.choose(np.where(legal, 0, -np.inf), 1.0, rng)
+            step = envs.step(action)
+            builder.add(action, step, q_taken=unknown, next_value=unknown)
+            observation = step.observation
+    return builder.take(everything=True)
+
+
+def _check_observation(spec: EnvSpec, observation: Mapping[str, np.ndarray]) -> None:
+    if spec.mask_source and (shape := observation[ACTION_MASK].shape[1:]) != (spec.actions,):
+        raise ValueError(
+            f"its action_mask has shape {shape}, expected one flag for each of {spec.actions} actions"
+        )
+    for leaf in spec.leaves:
+        offsets = observation[leaf.name].ravel() - leaf.first_category if leaf.kind == "categories" else None
+        if offsets is not None and ((offsets < 0) | (offsets >= leaf.category_counts)).any():
+            raise ValueError(f"its {leaf.name} {observation[leaf.name][0]} is outside its observation space")
+
+
+def _try_update(config: Config, spec: EnvSpec, block: Block) -> int:
+    tensors = {name: torch.from_numpy(array) for name, array in block.decode(spec.transitions).items()}
+    update = Update(config, spec, torch.device("cpu"))
+    observation = stacks(tensors, OBSERVATION)
+    update.online.fit_inputs(observation)
+    if (shape := tuple(update.online(observation)[0].shape)) != (len(block), spec.actions):
+        raise ValueError(
+            f"it gave shape {shape} for a batch of {len(block)}, expected {(len(block), spec.actions)}"
+        )
+    update(tensors | {WEIGHT: torch.ones(len(block))})
+    return sum(parameter.numel() for parameter in update.online.parameters())
+
+
+def process_bytes(findings: Findings, *, local: bool) -> int:
+    """What a run on one machine needs besides replay."""
+    config = findings.config
+    shards, actors = int(config.replay.shards), int(config.actors.count)
+    slots = (
+        shards
+        * SLOTS_PER_SHARD
+        * sizing.group_size(config, findings.spec)
+        * sizing.batch_bytes(config, findings.spec)
+    )
+    processes = PROCESS_BYTES["torch"] * (actors + 3) + PROCESS_BYTES["plain"] * (shards + 2)
+    return slots + findings.parameters * 4 * (actors + 8) + (PROCESS_BYTES["torch"] if local else processes)
+
+
+def _check_sizes(findings: Findings, *, local: bool, cluster: bool) -> None:
+    config = findings.config
+    if (fits := int(0.8 * MAX_MESSAGE_BYTES / findings.sample_bytes)) < config.learner.batch_size:
+        raise UsageError(
+            f"learner.batch_size {config.learner.batch_size} makes batches of more than "
+            f"{MAX_MESSAGE_BYTES >> 20} MiB, the most that a shard sends; lower it to {fits} or less"
+        )
+    if cluster:
+        return
+    memory = machine.memory_bytes()
+    room = memory - process_bytes(findings, local=local)
+    if room <= 0:
+        raise UsageError(
+            f"{config.actors.count} actors and the learner need about {(memory - room) / 2**30:.1f} GiB, and this "
+            f"machine allows {memory / 2**30:.1f}; lower actors.count or learner.batch_size, or use --local"
+        )
+    if findings.replay_bytes > room:
+        raise UsageError(
+            f"replay.capacity {config.replay.capacity} needs about {findings.replay_bytes / 2**30:.1f} GiB, and "
+            f"{room / 2**30:.1f} of this machine's {memory / 2**30:.1f} is left for it; "
+            f"replay.capacity={float(f'{0.8 * config.replay.capacity * room / findings.replay_bytes:.2g}'):.0f} would fit"
+        )

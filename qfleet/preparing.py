@@ -1,0 +1,115 @@
+"""Checks what a user asked for, and only then touches the run directory."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from qfleet import preflight, settings
+from qfleet.monitoring.monitor import announce
+from qfleet.storage import checkpoints, snapshots
+from qfleet.storage.checkpoints import Checkpoint, Progress
+from qfleet.storage.rundir import RunDir, write_atomically
+from qfleet.supervision import shipping
+from qfleet.supervision.session import Launch, first_census, locked
+from qfleet.supervision.supervisor import spent
+from qfleet_core.config import Config
+from qfleet_core.errors import UsageError
+
+SHAPE_KEYS = "network.dueling", "network.hidden", "network.layer_norm", "learner.optimizer"
+
+
+def new_run(
+    source: settings.Source,
+    overrides: Mapping[str, Any] | None,
+    run_dir: str | os.PathLike[str] | None,
+    launch: Launch,
+) -> RunDir:
+    config = preflight.load_config(source, overrides)
+    run = RunDir(Path(run_dir or _unused_name(config)).expanduser().resolve())
+    _refuse_if_taken(run)
+    findings = _checked(config, launch)
+    try:
+        for directory in run.checkpoints, run.logs:
+            directory.mkdir(parents=True, exist_ok=True)
+        with locked(run):
+            _refuse_if_taken(run)
+            start = Checkpoint(findings.config, findings.spec, Progress())
+            write_atomically(run.config_file, settings.to_yaml(findings.config).encode())
+            checkpoints.save(run, "latest", start)
+            announce(run, first_census(findings.config, start))
+    except OSError as error:
+        raise UsageError(f"the run directory {run.path} cannot be written: {error.strerror}") from None
+    return run
+
+
+def _refuse_if_taken(run: RunDir) -> None:
+    if run.holds_run():
+        raise UsageError(
+            f"{run.path} already holds a run; go on with `qfleet resume {run.path}`, or pick another --run-dir"
+        )
+    for own in run.config_file, run.metrics_file, checkpoints.path_of(run, "latest"):
+        if own.exists():
+            raise UsageError(
+                f"{run.path} holds a {own.name} that the run would overwrite; pick another --run-dir"
+            )
+
+
+def _unused_name(config: Config) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", config.env.id.rpartition(":")[2].rpartition("/")[2])
+    stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (Path(f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def _checked(config: Config, launch: Launch) -> preflight.Findings:
+    if launch.local and launch.address:
+        raise UsageError("--local runs in one process and --address runs on a cluster; give one of them")
+    if launch.address:
+        shipping.pack(config)
+    return preflight.check(config, local=launch.local, cluster=bool(launch.address))
+
+
+def resumed_run(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None, launch: Launch) -> RunDir:
+    run = RunDir.open(path)
+    with locked(run):
+        start = checkpoints.load(run)
+        findings = _checked(settings.revise(settings.load(run.config_file), overrides or {}), launch)
+        config = findings.config
+        _check_fit(start, findings)
+        progress, steps = start.progress, start.learner_steps
+        env_steps = int(progress.totals.get("actor.env_steps", 0))
+        if limit := spent(config, env_steps=env_steps, learner_steps=steps, seconds=progress.seconds):
+            key = limit.split()[0]
+            raise UsageError(
+                f"the run has reached {limit}; to go on, raise it: qfleet resume {path} {key}=..."
+            )
+        if config.checkpoint.replay and (snapshot := snapshots.newest(run)):
+            snapshots.files_of(snapshot)
+        write_atomically(run.config_file, settings.to_yaml(config).encode())
+        announce(run, first_census(config, start))
+    return run
+
+
+def _check_fit(start: Checkpoint, findings: preflight.Findings) -> None:
+    """A user's file may have moved, but the saved weights and replay must still fit."""
+    if (start.spec.fields, start.spec.actions) != (findings.spec.fields, findings.spec.actions):
+        raise UsageError(
+            f"{findings.config.env.id} has other spaces than the env that the run was trained on"
+        )
+    before, after = (settings.flatten(config.model_dump()) for config in (start.config, findings.config))
+    for values in before, after:
+        values["network.name"] = values["network.name"].rpartition(":")[2]
+    shaping = [
+        "network.name",
+        *SHAPE_KEYS,
+        *(key for key in before | after if key.startswith("network.kwargs.")),
+    ]
+    for key in shaping:
+        if start.learner and before.get(key) != after.get(key):
+            raise UsageError(
+                f"{key} cannot change on resume: the saved state was made with {before.get(key)!r}"
+            )

@@ -1,0 +1,108 @@
+"""Checkpoints: one safetensors file each, so that weights and counters commit together and nothing is unpickled."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict
+
+from qfleet.storage.rundir import RunDir, check_format, write_atomically
+from qfleet_core.config import Config
+from qfleet_core.errors import UsageError
+from qfleet_core.records import LearnerState, Version, Weights
+from qfleet_core.specs import Arrays, EnvSpec
+
+FORMAT = 1
+Which = Literal["latest", "best"]
+
+
+@dataclass
+class Progress:
+    """What the supervisor counts. It goes on across restarts and resumes."""
+
+    seconds: float = 0.0
+    totals: dict[str, float] = field(default_factory=dict)
+    launches: int = 0
+    eval_return: float | None = None
+    best_return: float | None = None
+
+
+class Header(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    format: int = FORMAT
+    config: Config
+    spec: EnvSpec
+    progress: Progress
+    learner_steps: int = 0
+    policy_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`policy` is set where the run's policy is not the learner's latest: the best, or the one that hit the mark."""
+
+    config: Config
+    spec: EnvSpec
+    progress: Progress
+    learner: LearnerState | None = None
+    policy: Weights | None = None
+
+    @property
+    def learner_steps(self) -> int:
+        return self.learner.learner_steps if self.learner else 0
+
+    def weights(self) -> Weights | None:
+        if self.policy or not self.learner:
+            return self.policy
+        return Weights(Version(0, self.learner.learner_steps), _part(self.learner.arrays, "online/"))
+
+
+def path_of(run: RunDir, which: Which) -> Path:
+    return run.checkpoints / f"{which}.safetensors"
+
+
+def save(run: RunDir, which: Which, checkpoint: Checkpoint) -> None:
+    learner, policy = checkpoint.learner, checkpoint.policy
+    header = Header(
+        config=checkpoint.config,
+        spec=checkpoint.spec,
+        progress=checkpoint.progress,
+        learner_steps=checkpoint.learner_steps,
+        policy_steps=policy.version.learner_steps if policy else None,
+    )
+    arrays = {f"learner/{name}": array for name, array in (learner.arrays if learner else {}).items()}
+    arrays |= {f"policy/{name}": np.array(array) for name, array in (policy.arrays if policy else {}).items()}
+    write_atomically(
+        path_of(run, which), safetensors.numpy.save(arrays, {"qfleet": header.model_dump_json()})
+    )
+
+
+def load(run: RunDir, which: Which = "latest") -> Checkpoint:
+    path = path_of(run, which)
+    if not path.is_file():
+        why = "no evaluation has finished" if which == "best" else "it has been removed"
+        raise UsageError(f"{run.path} has no {which} checkpoint: {why}")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            fields = json.loads((file.metadata() or {})["qfleet"])
+            check_format(fields["format"], FORMAT, path)
+            header = Header.model_validate(fields)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except UsageError:
+        raise
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise UsageError(f"{path} is cut short, or is not a qfleet checkpoint ({error})") from None
+    learner = LearnerState(header.learner_steps, _part(arrays, "learner/")) if header.learner_steps else None
+    policy = (
+        Weights(Version(0, header.policy_steps), _part(arrays, "policy/")) if header.policy_steps else None
+    )
+    return Checkpoint(header.config, header.spec, header.progress, learner, policy)
+
+
+def _part(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -1,0 +1,1 @@
+"""Running a job: placing the roles, watching them, and ending in order."""

@@ -1,0 +1,55 @@
+"""What the supervisor needs of whatever runs the roles: Ray, or this process."""
+
+import os
+import socket
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from qfleet.supervision.roles import Assignment
+from qfleet_core.records import Kind, LearnerState, Orders, Report
+from qfleet_replay.client import Connections
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """A role's answer to its orders. `report` is None while it starts, and `error` is set once it has raised."""
+
+    report: Report | None = None
+    error: str | None = None
+    stuck_s: float = 0.0
+    longest_step_s: float | None = None
+    cpu_s: float = 0.0
+    memory_bytes: int = 0
+    pid: int = field(default_factory=os.getpid)
+    host: str = field(default_factory=socket.gethostname)
+
+
+class Handle(Protocol):
+    """One incarnation of a role. A future fails when its process has died."""
+
+    def exchange(self, orders: Orders) -> Future[Pulse]: ...
+
+    def learner_state(self) -> Future[LearnerState]: ...
+
+    def kill(self) -> None: ...
+
+
+class Fleet(Protocol):
+    cores: int
+    shares_cores: bool
+    """True where any number of roles can start. On a cluster, each waits for a free CPU."""
+
+    def launch(self, assignment: Assignment) -> Handle: ...
+
+    def connections(self) -> Connections: ...
+
+    def report_every_s(self, members: int) -> float: ...
+
+    def shortage(self, kind: Kind, waiting: int) -> str | None:
+        """What this many roles need against what is free, or None if they fit."""
+
+    def advance(self) -> None:
+        """Let the roles work for a moment."""
+
+    def close(self) -> None: ...

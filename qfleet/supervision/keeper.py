@@ -1,0 +1,154 @@
+"""Moves checkpoints and replay snapshots between the roles and the disk, off the supervisor's loop."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from qfleet.storage import checkpoints, snapshots
+from qfleet.storage.checkpoints import Checkpoint, Progress, Which
+from qfleet.storage.rundir import RunDir
+from qfleet.supervision.fleet import Fleet
+from qfleet.supervision.roster import Member
+from qfleet_core import sizing
+from qfleet_core.config import Config
+from qfleet_core.errors import RunFailed
+from qfleet_core.records import LearnerState, Weights
+from qfleet_replay.calls import Replay, Unreachable
+
+
+class Keeper:
+    """Checkpoints have a thread of their own, so that gigabytes of replay never delay one."""
+
+    def __init__(
+        self, run: RunDir, config: Config, start: Checkpoint, fleet: Fleet, event: Callable[[str, str], None]
+    ) -> None:
+        self._run, self._config, self._fleet, self._event = run, config, fleet, event
+        self.latest = replace(start, config=config, policy=None)
+        self.checkpoint_error: OSError | None = None
+        self._checkpoint_thread = ThreadPoolExecutor(1, "checkpoint")
+        self._replay_thread = ThreadPoolExecutor(1, "snapshot")
+        self._fetching: tuple[Future[LearnerState], Progress, Weights | None] | None = None
+        self._writes: list[tuple[str, Future[None]]] = []
+        self._restores: dict[Member, Future[None] | None] = {}
+        self._saved_learner: Member | None = None
+        self._checkpointed_at = self._snapshotted_at = time.monotonic()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._fetching or self._writes)
+
+    def tick(self) -> None:
+        if self._fetching and self._fetching[0].done():
+            (state, progress, policy), self._fetching = self._fetching, None
+            # A learner that died or diverged is the roster's to report. Its last good state stands.
+            self._write_latest(self.latest.learner if state.exception() else state.result(), progress, policy)
+        for what, write in [entry for entry in self._writes if entry[1].done()]:
+            self._writes.remove((what, write))
+            self._report(what, write)
+
+    def _report(self, what: str, write: Future[None]) -> None:
+        failure = None
+        try:
+            write.result()
+        except OSError as error:  # a lost shard is one too
+            failure = error
+            self._event("warning", f"The {what} could not be saved, and the one before it stands: {error}")
+        if what == "latest checkpoint":
+            self.checkpoint_error = failure
+            if not failure:
+                self._event("checkpoint", "Saved a checkpoint")
+
+    def checkpoint_is_due(self, learner: Member) -> bool:
+        """A new learner is saved as soon as it has done anything, so that a crash never loses all its work."""
+        waited_s = time.monotonic() - self._checkpointed_at
+        first = learner is not self._saved_learner and learner.counter("samples") > 0
+        return not self._fetching and (first or waited_s >= self._config.checkpoint.every_s)
+
+    def checkpoint(self, learner: Member | None, progress: Progress, policy: Weights | None = None) -> None:
+        self._checkpointed_at, progress = time.monotonic(), copy.deepcopy(progress)
+        if learner and learner.ready:
+            self._saved_learner = learner if learner.counter("samples") else None
+            self._fetching = learner.handle.learner_state(), progress, policy
+        else:
+            self._fetching = None
+            self._write_latest(self.latest.learner, progress, policy)
+
+    def _write_latest(self, state: LearnerState | None, progress: Progress, policy: Weights | None) -> None:
+        state = state if state and state.learner_steps else None
+        self.latest = replace(self.latest, learner=state, progress=progress, policy=policy)
+        self._write("latest", self.latest)
+
+    def save_best(self, weights: Weights, progress: Progress) -> None:
+        self._write(
+            "best", replace(self.latest, learner=None, progress=copy.deepcopy(progress), policy=weights)
+        )
+
+    def _write(self, which: Which, checkpoint: Checkpoint) -> None:
+        write = self._checkpoint_thread.submit(checkpoints.save, self._run, which, checkpoint)
+        self._writes.append((f"{which} checkpoint", write))
+
+    def snapshot_is_due(self) -> bool:
+        return (
+            not self.busy
+            and time.monotonic() - self._snapshotted_at >= self._config.checkpoint.replay_every_s
+        )
+
+    def snapshot(self, addresses: tuple[str, ...]) -> None:
+        """Only when every shard serves: a snapshot of some would replace a snapshot of all."""
+        if self._config.checkpoint.replay and len(addresses) == self._config.replay.shards:
+            self._snapshotted_at = time.monotonic()
+            self._writes.append(
+                ("replay snapshot", self._replay_thread.submit(self._save_snapshot, addresses))
+            )
+
+    def _save_snapshot(self, addresses: tuple[str, ...]) -> None:
+        with self._connected(addresses) as shards:
+            snapshots.save(self._run, shards)
+
+    def serving(self, shards: list[Member]) -> tuple[str, ...]:
+        """The addresses of the shards that hold their share of the snapshot, if there is one. Restores the rest."""
+        self._restores = {shard: self._restores.get(shard) for shard in shards if shard.report.address}
+        for shard, restore in self._restores.items():
+            if restore is None:
+                self._restores[shard] = restore = self._replay_thread.submit(self._restore, shard)
+                if not self._fleet.report_every_s(1):
+                    restore.exception()  # in one process, nothing may depend on how long this takes
+        return tuple(
+            str(shard.report.address) for shard, r in self._restores.items() if r and self._succeeded(r)
+        )
+
+    @staticmethod
+    def _succeeded(restore: Future[None]) -> bool:
+        if restore.done() and (error := restore.exception()):
+            raise RunFailed(str(error)) from error
+        return restore.done()
+
+    def _restore(self, shard: Member) -> None:
+        snapshot = snapshots.newest(self._run) if self._config.checkpoint.replay else None
+        count, capacity = int(self._config.replay.shards), sizing.shard_capacity(self._config)
+        # If the shard is dead the roster replaces it, and if it is not it serves with what it got.
+        with self._connected([str(shard.report.address)]) as (client,), suppress(Unreachable):
+            if snapshot and (
+                dropped := snapshots.restore(
+                    snapshot, client, index=shard.index, count=count, capacity=capacity
+                )
+            ):
+                self._event(
+                    "warning", f"{dropped} saved steps were left out: their blocks exceed a shard's capacity"
+                )
+
+    @contextmanager
+    def _connected(self, addresses: Sequence[str]) -> Iterator[list[Replay]]:
+        connections = self._fleet.connections()
+        connections.follow(addresses)
+        try:
+            yield list(connections.clients.values())
+        finally:
+            connections.follow(())
+
+    def close(self) -> None:
+        self._checkpoint_thread.shutdown()
+        self._replay_thread.shutdown(wait=False, cancel_futures=True)

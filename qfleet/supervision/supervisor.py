@@ -1,0 +1,241 @@
+"""The supervisor: directs the roles until a stop condition holds, then ends the run in order."""
+
+import dataclasses
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from qfleet.monitoring.census import Census
+from qfleet.monitoring.monitor import Monitor
+from qfleet.storage.checkpoints import Checkpoint, Progress
+from qfleet.storage.rundir import RunDir
+from qfleet.supervision.edits import ConfigWatch
+from qfleet.supervision.fleet import Fleet
+from qfleet.supervision.keeper import Keeper
+from qfleet.supervision.ledger import Ledger
+from qfleet.supervision.roles import Assignment
+from qfleet.supervision.roster import LEAVE_TIMEOUT_S, Member, Roster
+from qfleet_core import sizing
+from qfleet_core.config import Config
+from qfleet_core.errors import RunFailed
+from qfleet_core.records import Evaluation, Kind, Orders
+
+CONTROL_EVERY_S = 0.2
+CHECKPOINT_TIMEOUT_S = 120.0
+SNAPSHOT_TIMEOUT_S = 3600.0
+LAST_EVALUATION_TIMEOUT_S = {"finished": 60.0, "stopped": 5.0}
+
+
+def spent(config: Config, *, env_steps: int, learner_steps: int, seconds: float) -> str | None:
+    """The stop condition that these counts have reached, if any."""
+    for key, value in ("env_steps", env_steps), ("learner_steps", learner_steps), ("seconds", seconds):
+        if value >= (getattr(config.stop, key) or math.inf):
+            return f"stop.{key} {getattr(config.stop, key):g}"
+    return None
+
+
+class Supervisor:
+    def __init__(
+        self,
+        run: RunDir,
+        config: Config,
+        start: Checkpoint,
+        fleet: Fleet,
+        monitor: Monitor,
+        *,
+        seconds: Callable[[], float],
+        interrupt: threading.Event,
+    ) -> None:
+        self._run, self._fleet, self._monitor = run, fleet, monitor
+        self._seconds, self._interrupt = seconds, interrupt
+        self._config, self._spec = self._settled(config), start.spec
+        self._progress = dataclasses.replace(start.progress)
+        self._learner_steps = start.learner_steps
+        self._ledger = Ledger(start.progress.totals)
+        self._keeper = Keeper(run, self._config, start, fleet, monitor.event)
+        self._watch = ConfigWatch(run.config_file, config, lambda notice: monitor.event("warning", notice))
+        self._roster = Roster(
+            config.supervisor, fleet, assign=self._assign, on_report=self._on_report, on_exit=self._on_exit
+        )
+        self._roster.wanted = {"shard": int(self._config.replay.shards), "learner": 1, "actor": 0}
+        self._roster.wanted["evaluator"] = int(config.eval.episodes > 0)
+        self._shards: tuple[str, ...] = ()
+        self._winner: Evaluation | None = None
+        self._dismissed: set[Kind] = set()
+        self._controlled_at = -math.inf
+        self._shortages: dict[Kind, str] = {}
+        self._scale(int(self._config.actors.count))
+
+    def _settled(self, config: Config) -> Config:
+        return sizing.settle_counts(config, self._fleet.cores, shared=self._fleet.shares_cores)
+
+    def run(self) -> tuple[str, str]:
+        """Returns the final state and the reason for it. Raises RunFailed, after saving what it can."""
+        try:
+            while not (ending := self._ending()):
+                self._tick()
+                self._save_when_due()
+            self._end(ending[0])
+            return ending
+        except RunFailed:
+            self._salvage()
+            raise
+        finally:
+            self._keeper.close()
+
+    def _ending(self) -> tuple[str, str] | None:
+        if self._winner:
+            return "finished", f"Reached stop.eval_return with {self._winner.mean:g}"
+        steps = {"env_steps": self._ledger.env_steps, "learner_steps": self._learner_steps}
+        if limit := spent(self._config, **steps, seconds=self._seconds()):
+            return "finished", f"Reached {limit}"
+        return ("stopped", "Stopped on request") if self._interrupt.is_set() else None
+
+    def _tick(self) -> None:
+        self._roster.tick(self._orders, hurry=bool(self._dismissed))
+        self._shards = self._keeper.serving(self._roster.of("shard"))
+        self._keeper.tick()
+        if time.monotonic() - self._controlled_at >= CONTROL_EVERY_S:
+            self._controlled_at = time.monotonic()
+            self._control()
+            self._monitor.observe(self.census())
+        self._fleet.advance()
+
+    def _control(self) -> None:
+        if self._run.stop_file.exists():
+            self._interrupt.set()
+        if not self._dismissed and (edited := self._watch.edited()):
+            count = int(self._settled(edited).actors.count)
+            if count != self._roster.wanted["actor"]:
+                self._monitor.event("scale", f"Scaling from {self._roster.wanted['actor']} to {count} actors")
+                self._scale(count)
+        for kind, shortage in self._roster.shortages.items():
+            if kind not in self._shortages:
+                self._monitor.event("warning", shortage)
+        self._shortages = self._roster.shortages
+
+    def _scale(self, count: int) -> None:
+        self._roster.wanted["actor"] = count
+        if self._fleet.shares_cores and count > self._fleet.cores > 1:
+            self._monitor.event(
+                "note", f"{count} actors share {self._fleet.cores} cores, so each will be slower"
+            )
+
+    def _assign(self, kind: Kind, index: int) -> Assignment:
+        self._progress.launches += 1
+        state = self._keeper.latest.learner if kind == "learner" else None
+        if kind == "learner":
+            self._learner_steps = self._keeper.latest.learner_steps
+        return Assignment(kind, index, self._progress.launches, self._config, self._spec, state)
+
+    def _orders(self, member: Member) -> Orders:
+        config, count = self._config, self._roster.wanted["actor"]
+        allowance: float = config.stop.learner_steps or math.inf
+        if member.kind == "actor":
+            block = sizing.block_steps(config, self._spec, count) * config.actors.envs_per_actor
+            least = max(8 * block, config.replay.min_size // max(1, count))
+            allowance = member.orders.allowance
+            if member.ready and member.leaving_since is None:
+                allowance = self._ledger.allowance(
+                    member, budget=config.stop.env_steps, actor_count=count, least=least
+                )
+        leave = member.leaving_since is not None or member.kind in self._dismissed
+        return Orders(self._ledger.env_steps, self._learner_steps, count, self._shards, allowance, leave)
+
+    def _on_report(self, member: Member) -> None:
+        self._ledger.add_report(member)
+        if member.kind == "learner":
+            self._learner_steps = int(member.report.gauges["learner_steps"])
+        for evaluation in member.report.evaluations:
+            self._on_evaluation(evaluation)
+
+    def _on_evaluation(self, evaluation: Evaluation) -> None:
+        progress = self._progress
+        progress.eval_return = evaluation.mean
+        self._monitor.evaluation(evaluation)
+        is_best = progress.best_return is None or evaluation.mean >= progress.best_return
+        if evaluation.weights and (is_best or evaluation.reached_mark):
+            progress.best_return = evaluation.mean
+            self._keeper.save_best(evaluation.weights, self._current_progress())
+        if evaluation.reached_mark:
+            self._winner = evaluation
+
+    def _on_exit(self, member: Member, cause: str | None) -> None:
+        self._ledger.add_exit(member, crashed=cause is not None)
+        if cause:
+            self._monitor.event("restart", f"{member.name.capitalize()} {cause}")
+
+    def _current_progress(self) -> Progress:
+        return dataclasses.replace(self._progress, seconds=self._seconds(), totals=dict(self._ledger.totals))
+
+    @property
+    def _learner(self) -> Member | None:
+        return next(iter(self._roster.of("learner")), None)
+
+    def _save_when_due(self) -> None:
+        if self._learner and self._keeper.checkpoint_is_due(self._learner):
+            self._keeper.checkpoint(self._learner, self._current_progress())
+        elif self._keeper.snapshot_is_due():
+            self._keeper.snapshot(self._shards)
+
+    def _until(self, done: Callable[[], object], timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not done() and time.monotonic() < deadline:
+            self._tick()
+
+    def _dismiss(self, kind: Kind, timeout_s: float) -> None:
+        self._dismissed.add(kind)
+        self._until(
+            lambda: all(member.report.done or not member.ready for member in self._roster.of(kind)), timeout_s
+        )
+
+    def _end(self, state: str) -> None:
+        self._roster.wanted["actor"] = 0
+        self._dismissed.add("actor")
+        if self._winner or not self._ledger.totals["learner.samples"]:
+            self._roster.wanted["evaluator"] = 0
+        self._until(lambda: not self._roster.of("actor"), 2 * LEAVE_TIMEOUT_S)
+        self._dismiss("learner", LEAVE_TIMEOUT_S)
+        self._checkpoint(self._learner)
+        self._keeper.snapshot(self._shards)
+        self._dismiss("evaluator", LAST_EVALUATION_TIMEOUT_S[state])
+        self._roster.wanted["evaluator"] = 0
+        self._until(lambda: not self._keeper.busy, SNAPSHOT_TIMEOUT_S)
+        self._checkpoint(None)  # the same weights, with the last evaluation and the time that all this took
+        if error := self._keeper.checkpoint_error:
+            raise RunFailed(
+                f"the last checkpoint could not be saved ({error}); resume goes on from the one before it"
+            )
+
+    def _checkpoint(self, learner: Member | None) -> None:
+        self._keeper.checkpoint(
+            learner, self._current_progress(), self._winner.weights if self._winner else None
+        )
+        self._until(lambda: not self._keeper.busy, CHECKPOINT_TIMEOUT_S)
+
+    def _salvage(self) -> None:
+        """After a failure elsewhere, the learner's state is still worth keeping. No role is asked for more."""
+        self._keeper.checkpoint(self._learner, self._current_progress())
+        self._keeper.snapshot(self._shards)
+        deadline = time.monotonic() + CHECKPOINT_TIMEOUT_S
+        while self._keeper.busy and time.monotonic() < deadline:
+            self._keeper.tick()
+            self._monitor.observe(self.census())
+            time.sleep(0.02)
+
+    def census(self) -> Census:
+        notices = [*self._roster.shortages.values(), *filter(None, [self._watch.notice])]
+        return Census(
+            config=self._config,
+            spec=self._spec,
+            seconds=self._seconds(),
+            totals=dict(self._ledger.totals),
+            learner_steps=self._learner_steps,
+            eval_return=self._progress.eval_return,
+            best_return=self._progress.best_return,
+            members=tuple(self._roster.members),
+            actors_wanted=self._roster.wanted["actor"],
+            restarts=self._roster.restarts,
+            notices=tuple(notices),
+        )
