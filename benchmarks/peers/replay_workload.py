@@ -114,6 +114,14 @@ def measure(
     stored_bytes = resident_bytes(storing_pid) - empty_bytes
 
     keep_freed_memory()  # only now, so that it cannot inflate the memory figure
+    return {
+        "inserts_per_s": transitions / insert_s,
+        "samples_per_s": samples_per_s(replay, seconds),
+        "bytes_per_step": stored_bytes / transitions,
+    }
+
+
+def samples_per_s(replay: Replay, seconds: float) -> float:
     rng = np.random.default_rng(0)
 
     def learn() -> None:
@@ -121,8 +129,4 @@ def measure(
 
     repeat_for(WARM_UP_S, learn)
     batches, sample_s = repeat_for(seconds, learn)
-    return {
-        "inserts_per_s": transitions / insert_s,
-        "samples_per_s": batches * BATCH_SIZE / sample_s,
-        "bytes_per_step": stored_bytes / transitions,
-    }
+    return batches * BATCH_SIZE / sample_s

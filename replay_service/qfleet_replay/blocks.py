@@ -89,9 +89,7 @@ class Block:
 
 def decoded_fields(spec: ReplaySpec) -> dict[str, Field]:
     """The arrays of a decoded item: each column, and `reference:pool` for each reference into each pool."""
-    stacks = {
-        f"{reference}:{name}": field for reference in spec.references for name, field in spec.pools.items()
-    }
+    stacks = {f"{reference}:{name}": field for reference in spec.references for name, field in spec.pools.items()}
     return stacks | spec.columns
 
 

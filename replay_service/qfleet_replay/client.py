@@ -37,9 +37,7 @@ class Client:
         self._closed = False
         if access.certificate:
             options = [*_OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)]
-            self._channel = grpc.secure_channel(
-                address, grpc.ssl_channel_credentials(access.certificate), options
-            )
+            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(access.certificate), options)
         else:
             self._channel = grpc.insecure_channel(address, _OPTIONS)
         self._methods: dict[str, grpc.UnaryUnaryMultiCallable] = {
@@ -66,9 +64,7 @@ class Client:
         try:
             return self._methods[name](request, timeout=self._timeout_s, metadata=self._metadata)
         except grpc.RpcError as error:
-            raise _ERRORS.get(error.code(), RuntimeError)(
-                f"shard {self.address}: {error.details()}"
-            ) from None
+            raise _ERRORS.get(error.code(), RuntimeError)(f"shard {self.address}: {error.details()}") from None
         except ValueError:
             if self._closed:
                 raise Unreachable(f"the connection to shard {self.address} is closed") from None
@@ -82,9 +78,7 @@ class Client:
         wait_s = self._call("Insert", request).retry_after_s
         return NotYet(wait_s) if wait_s else None
 
-    def sample(
-        self, batch_size: int, batches: int = 1, updates: Sequence[PriorityUpdate] = ()
-    ) -> Sample | NotYet:
+    def sample(self, batch_size: int, batches: int = 1, updates: Sequence[PriorityUpdate] = ()) -> Sample | NotYet:
         request = pb.SampleRequest(batch_size=batch_size, batches=batches)
         for update in updates:
             wire.put_update(request.updates.add(), update)
@@ -100,9 +94,7 @@ class Client:
 
     def dump(self, from_id: int) -> Dumped:
         reply = self._call("Dump", pb.DumpRequest(from_id=from_id))
-        return Dumped(
-            wire.get_block(reply.block) if reply.HasField("block") else None, reply.next_id, reply.end_id
-        )
+        return Dumped(wire.get_block(reply.block) if reply.HasField("block") else None, reply.next_id, reply.end_id)
 
     def stats(self) -> Report:
         reply = self._call("Stats", pb.Empty())

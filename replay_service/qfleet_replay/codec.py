@@ -41,9 +41,7 @@ def encode(frames: np.ndarray, references: np.ndarray) -> Pool:
     rows = np.ascontiguousarray(frames).reshape(len(frames), -1).view(np.uint8)
     count, size = rows.shape
     if (count + 1) * size > MAX_POOL_BYTES:
-        raise ValueError(
-            f"{count} frames of {size} bytes are over {MAX_POOL_BYTES} bytes; use shorter blocks"
-        )
+        raise ValueError(f"{count} frames of {size} bytes are over {MAX_POOL_BYTES} bytes; use shorter blocks")
     references = np.array(references, np.int32, order="C")
     if size < SMALLEST_PATCHED_FRAME:
         data = np.concatenate([rows.ravel(), np.zeros(PADDING, np.uint8)])
@@ -91,9 +89,7 @@ def decode(pool: Pool, stack: int, frame_bytes: int, outputs: list[np.ndarray]) 
 def gather(addresses: np.ndarray, references: np.ndarray, stack: int, max_bytes: int) -> Pool:
     """A pool of just the frames these items need. `addresses[i]` is (index, data) of item i's pool."""
     moved = np.empty_like(references)
-    spans = np.empty(
-        (references.size + len(references), 3), np.int64
-    )  # one per reference, and one key per item
+    spans = np.empty((references.size + len(references), 3), np.int64)  # one per reference, and one key per item
     span_count, frames, size = _plan(addresses, references, stack, moved, spans)
     if size + 4 * frames + references.nbytes > max_bytes:
         raise ValueError(f"{len(references)} items do not fit in one message; ask for fewer")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 SHORTEST_WAIT_S = 0.001
 LONGEST_WAIT_S = 0.1
+PATIENCE = 16
 
 
 class Limiter:
@@ -15,9 +16,7 @@ class Limiter:
     sides can never both wait.
     """
 
-    def __init__(
-        self, ratio: float | None, min_size: int, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, ratio: float | None, min_size: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._ratio, self._clock = ratio, clock
         self._until_warm = min_size
         self._largest_block = self._largest_request = 0
@@ -29,14 +28,23 @@ class Limiter:
     def window(self) -> float:
         return self._largest_request + self._largest_block * (self._ratio or 0)
 
-    def insert_wait_s(self) -> float:
-        """0 if a block may go in now, else how long its writer should stay away."""
-        if self._ratio is None or self._until_warm or self.credit < self.window:
+    def insert_wait_s(self, overtaken: int = 0) -> float:
+        """0 if a block may go in now, else how long its writer should stay away.
+
+        `overtaken` counts the blocks admitted since this one was first refused. Each doubling of it, from
+        PATIENCE on, widens the window by a block, so that in a crowd the longest waiting go first.
+        """
+        if self._ratio is None or self._until_warm:
             return 0.0
-        # Refused writers get appointments in turn, about two per admitted block however many of them wait.
+        if self.credit < self.window + (overtaken // PATIENCE).bit_length() * self._largest_block * self._ratio:
+            return 0.0
+        # Refused writers get appointments in turn, about two per admitted block. The further ahead, the closer
+        # together, or a crowd refused during a pause in sampling would stay away long after it had ended.
         now = self._clock()
-        self._last_appointment = max(self._last_appointment, now) + self._pause_s(1 / 2)
-        return self._last_appointment - now
+        booked_s = max(self._last_appointment - now, 0)
+        wait_s = booked_s + min(self._pause_s(1 / 2), LONGEST_WAIT_S / (1 + 2 * booked_s))
+        self._last_appointment = now + wait_s
+        return wait_s
 
     def sample_wait_s(self, size: int) -> float:
         """0 if this many samples may be drawn now, else how long the reader should stay away."""

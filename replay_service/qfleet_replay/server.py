@@ -20,9 +20,7 @@ from qfleet_replay.shard import Shard
 class Server:
     """Serves from construction until `close`. With port 0 the system picks one; `address` has it."""
 
-    def __init__(
-        self, shard: Shard, access: Access, host: str = "127.0.0.1", port: int = 0, threads: int = 4
-    ) -> None:
+    def __init__(self, shard: Shard, access: Access, host: str = "127.0.0.1", port: int = 0, threads: int = 4) -> None:
         if access.certificate and not access.private_key:
             raise ValueError("a server needs the private key of its certificate")
         keep_freed_memory()  # or faulting in each reply's buffers costs more than filling them
@@ -37,9 +35,7 @@ class Server:
             "Stats": self._stats,
         }
         handlers = {name: self._handler(name, call) for name, call in calls.items()}
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(wire.SERVICE.full_name, handlers)]
-        )
+        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(wire.SERVICE.full_name, handlers)])
         host = f"[{host}]" if ipaddress.ip_address(host).version == 6 else host
         if access.certificate and access.private_key:
             credentials = grpc.ssl_server_credentials([(access.private_key, access.certificate)])
@@ -81,15 +77,11 @@ class Server:
 
     def _insert(self, request: pb.InsertRequest, reply: pb.InsertReply) -> None:
         block = wire.get_block(request.block)
-        if refusal := self.shard.insert(
-            block, request.writer, request.sequence, Admission(request.admission)
-        ):
+        if refusal := self.shard.insert(block, request.writer, request.sequence, Admission(request.admission)):
             reply.retry_after_s = refusal.retry_after_s
 
     def _sample(self, request: pb.SampleRequest, reply: pb.SampleReply) -> None:
-        sample = self.shard.sample(
-            request.batch_size, request.batches, list(map(wire.get_update, request.updates))
-        )
+        sample = self.shard.sample(request.batch_size, request.batches, list(map(wire.get_update, request.updates)))
         if isinstance(sample, NotYet):
             reply.retry_after_s = sample.retry_after_s
         else:

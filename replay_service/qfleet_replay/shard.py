@@ -4,6 +4,7 @@ import secrets
 import threading
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +40,13 @@ class Shard:
                 f"samples_per_insert is {samples_per_insert}; give a positive number, or None for no limit"
             )
         if not 0 <= priority_exponent <= MAX_PRIORITY_EXPONENT:
-            raise ValueError(
-                f"priority_exponent {priority_exponent} must be between 0 and {MAX_PRIORITY_EXPONENT}"
-            )
+            raise ValueError(f"priority_exponent {priority_exponent} must be between 0 and {MAX_PRIORITY_EXPONENT}")
         self.incarnation = secrets.randbits(63)
         self._table = Table(spec, capacity, priority_exponent, rng or np.random.default_rng())
         self._limiter = Limiter(samples_per_insert, min_size)
         self._last_sequence: dict[str, int] = {}
+        self._admitted = 0
+        self._first_refusal: dict[str, tuple[int, int]] = {}  # (sequence, blocks admitted by then)
         self._lock = threading.Lock()
         self.meter = Meter()
 
@@ -58,42 +59,36 @@ class Shard:
         # Asked twice: first so that a refusal does not pay for the check, then for the state after the check.
         with self._lock:
             if sequence > self._last_sequence.get(writer, -1) and (
-                refusal := self._refusal(admission, started)
+                refusal := self._refusal(writer, sequence, admission, started)
             ):
                 return refusal
         block.check(self._table.spec)
         if len(block) > self._table.capacity:
-            raise ValueError(
-                f"a block of {len(block)} items exceeds the shard's capacity, {self._table.capacity}"
-            )
+            raise ValueError(f"a block of {len(block)} items exceeds the shard's capacity, {self._table.capacity}")
         with self._lock:
             if sequence <= self._last_sequence.get(writer, -1):
                 self.meter.count(repeated_blocks=1)
                 return None
-            if refusal := self._refusal(admission, started):
+            if refusal := self._refusal(writer, sequence, admission, started):
                 return refusal
             self._table.insert(block)
             self._limiter.inserted(len(block), earns=admission != Admission.RESTORED)
-            self._remember(writer, sequence)
+            self._admitted += 1
+            _remember(self._last_sequence, writer, sequence)
         counter = "restored_steps" if admission == Admission.RESTORED else "inserted_steps"
         self.meter.count(**{counter: len(block)}, inserted_blocks=1, busy_s=time.perf_counter() - started)
         return None
 
-    def _refusal(self, admission: Admission, started: float) -> NotYet | None:
-        if admission == Admission.LIMITED and (wait_s := self._limiter.insert_wait_s()):
+    def _refusal(self, writer: str, sequence: int, admission: Admission, started: float) -> NotYet | None:
+        refused, admitted_then = self._first_refusal.get(writer, (-1, 0))
+        overtaken = self._admitted - admitted_then if refused == sequence else 0
+        if admission == Admission.LIMITED and (wait_s := self._limiter.insert_wait_s(overtaken)):
+            _remember(self._first_refusal, writer, (sequence, self._admitted - overtaken))
             self.meter.count(refused_inserts=1, busy_s=time.perf_counter() - started)
             return NotYet(wait_s)
         return None
 
-    def _remember(self, writer: str, sequence: int) -> None:
-        self._last_sequence.pop(writer, None)
-        self._last_sequence[writer] = sequence
-        if len(self._last_sequence) > MAX_WRITERS:
-            del self._last_sequence[next(iter(self._last_sequence))]
-
-    def sample(
-        self, batch_size: int, batches: int = 1, updates: Sequence[PriorityUpdate] = ()
-    ) -> Sample | NotYet:
+    def sample(self, batch_size: int, batches: int = 1, updates: Sequence[PriorityUpdate] = ()) -> Sample | NotYet:
         started, count = time.perf_counter(), batch_size * batches
         if batch_size < 1 or not 1 <= count <= MAX_SAMPLE_ITEMS:
             raise ValueError(f"a sample has 1 to {MAX_SAMPLE_ITEMS} items, not {batches} x {batch_size}")
@@ -135,3 +130,10 @@ class Shard:
     def stats(self) -> Report:
         table = self._table
         return self.meter.report(size=len(table), bytes=table.nbytes, capacity=table.capacity)
+
+
+def _remember(by_writer: dict[str, Any], writer: str, value: Any) -> None:
+    by_writer.pop(writer, None)
+    by_writer[writer] = value
+    if len(by_writer) > MAX_WRITERS:
+        del by_writer[next(iter(by_writer))]

@@ -23,9 +23,7 @@ class Table:
     out of many blocks in one call.
     """
 
-    def __init__(
-        self, spec: ReplaySpec, capacity: int, priority_exponent: float, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, spec: ReplaySpec, capacity: int, priority_exponent: float, rng: np.random.Generator) -> None:
         self.spec, self.capacity = spec, capacity
         self.first_id = self.end_id = self.nbytes = 0
         self._exponent, self._rng = priority_exponent, rng
@@ -60,9 +58,7 @@ class Table:
 
     def _evict(self) -> None:
         block = self._blocks.popleft()
-        self._tree.set(
-            np.arange(self.first_id, self.first_id + len(block)) % self.capacity, np.zeros(len(block))
-        )
+        self._tree.set(np.arange(self.first_id, self.first_id + len(block)) % self.capacity, np.zeros(len(block)))
         self._head += 1
         self.first_id += len(block)
         self.nbytes -= block.nbytes
@@ -103,9 +99,7 @@ class Table:
             return None
         block, first = self._blocks[position], int(self._entries[0, position])
         weights = self._tree.get(np.arange(first, first + len(block)) % self.capacity)
-        priorities = (
-            np.maximum(weights ** (1 / self._exponent) - PRIORITY_FLOOR, 0) if self._exponent else weights
-        )
+        priorities = np.maximum(weights ** (1 / self._exponent) - PRIORITY_FLOOR, 0) if self._exponent else weights
         return replace(block, priorities=priorities), first + len(block)
 
 

@@ -15,17 +15,13 @@ NO_SHARD_PAUSE_S = 0.05
 class Writer:
     """Offers each block to the shards in rotation and moves on after a refusal, so none holds it up."""
 
-    def __init__(
-        self, first_shard: int, meter: Meter, clock: Callable[[], float] | None = time.monotonic
-    ) -> None:
+    def __init__(self, first_shard: int, meter: Meter, clock: Callable[[], float] | None = time.monotonic) -> None:
         """With no clock, advice on when to come back is ignored, and every run rotates alike."""
         self._name, self._sequence = uuid.uuid4().hex, 0
         self._turn, self._meter, self._clock = first_shard, meter, clock
         self._not_before: dict[str, float] = {}
 
-    def offer(
-        self, block: Block, shards: Mapping[str, Replay], admission: Admission = Admission.LIMITED
-    ) -> float:
+    def offer(self, block: Block, shards: Mapping[str, Replay], admission: Admission = Admission.LIMITED) -> float:
         """Try each shard at most once. Returns 0 once the block is stored, else the time to the next try."""
         names = list(shards)
         self._not_before = {name: self._not_before.get(name, 0.0) for name in names}

@@ -82,9 +82,7 @@ def stacks_of(pool, stack, size):
     return buffers[:, 1:-1].swapaxes(0, 1)
 
 
-@pytest.mark.parametrize(
-    "shape", [(1,), (63,), (64,), (65,), (5, 17), (9, 7, 3), (3, 5, 20), (4103,), (99, 91)]
-)
+@pytest.mark.parametrize("shape", [(1,), (63,), (64,), (65,), (5, 17), (9, 7, 3), (3, 5, 20), (4103,), (99, 91)])
 def test_encoded_frames_are_lossless_and_follow_the_written_format(shape):
     rng, size = np.random.default_rng(shape), math.prod(shape)
     for _ in range(8):
@@ -161,9 +159,7 @@ def test_random_patches_are_refused_or_applied_as_the_format_says_and_never_stra
         length = sum((header >> 12) + 1 for header in headers if header < 0x8000) + int(rng.random() < 0.1)
         encoded = rng.bytes(length) + struct.pack(f"<{len(headers)}H", *headers[::-1])
         source, target = np.frombuffer(encoded + rng.bytes(PADDING), np.uint8), np.zeros(size + 128, np.uint8)
-        valid = codec._apply_patches(
-            address(source), address(source) + len(encoded), address(target) + 64, size
-        )
+        valid = codec._apply_patches(address(source), address(source) + len(encoded), address(target) + 64, size)
         assert not target[:64].any()
         assert not target[64 + size :].any()
         try:

@@ -4,7 +4,7 @@ from replay_samples import SPEC, numbered
 
 from qfleet_replay.blocks import Block
 from qfleet_replay.calls import Admission, NotYet
-from qfleet_replay.limiter import Limiter
+from qfleet_replay.limiter import PATIENCE, Limiter
 from qfleet_replay.shard import Shard
 
 
@@ -56,6 +56,18 @@ def test_refused_writers_are_told_to_come_back_one_after_another():
     assert [limiter.insert_wait_s() for _ in range(3)] == pytest.approx([0.001, 0.002, 0.003])
 
 
+def test_a_crowd_refused_during_a_pause_comes_back_spread_over_a_few_seconds():
+    now = 0.0
+    limiter = Limiter(1, min_size=1, clock=lambda: now)
+    limiter.inserted(10)
+    limiter.inserted(10)
+    now = 60.0
+    waits = [limiter.insert_wait_s() for _ in range(360)]
+    assert waits[0] == pytest.approx(0.1)
+    assert waits == sorted(set(waits))
+    assert 3 < waits[-1] < 6
+
+
 @pytest.fixture
 def ahead():
     """A shard whose writers are ahead of the ratio."""
@@ -74,6 +86,17 @@ def test_a_refused_block_is_not_decoded_and_does_not_widen_the_window(ahead, mon
 def test_a_retry_of_a_stored_block_is_confirmed_while_new_blocks_wait(ahead):
     assert ahead.insert(numbered(0, 10), "writer", 1) is None
     assert ahead.stats().gauges["size"] == 20
+
+
+def test_a_writer_that_is_always_second_to_ask_is_not_starved(ahead):
+    for overtaken in range(100):
+        if ahead.insert(numbered(0, 10), "slow", 0) is None:
+            break
+        for _ in range(10):
+            ahead.sample(1)
+        assert ahead.insert(numbered(0, 10), "writer", 2 + overtaken) is None
+    assert overtaken == PATIENCE
+    assert isinstance(ahead.insert(numbered(0, 10), "slow", 1), NotYet)
 
 
 def test_a_flushed_block_goes_in_at_once(ahead):

@@ -67,9 +67,7 @@ def test_sampling_frequencies_follow_the_priorities_before_and_after_an_update()
         client.insert(numbered(0, 2, [1, 4]), "writer", 0)
         client.insert(numbered(2, 2, [9, 16]), "writer", 1)
         sample = client.sample(1, 20_000)
-        assert np.bincount(checked_numbers(sample.block)) / 20_000 == pytest.approx(
-            [0.1, 0.2, 0.3, 0.4], abs=0.015
-        )
+        assert np.bincount(checked_numbers(sample.block)) / 20_000 == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.015)
         sample = client.sample(1, 20_000, [sample.update((4 - sample.ids) ** 2)])
         assert np.bincount(sample.ids) / 20_000 == pytest.approx([0.4, 0.3, 0.2, 0.1], abs=0.015)
 
@@ -106,7 +104,7 @@ def test_the_ratio_holds_and_nobody_stalls_with_more_writers_than_server_threads
             assert time.monotonic() < deadline
             sampled += 0 if isinstance(client.sample(batch), NotYet) else batch
             owed = max(client.stats().gauges["size"] - min_size, 0) * ratio - sampled
-            assert 0 <= owed < batch + 2 * length * ratio
+            assert 0 <= owed < batch + 5 * length * ratio  # the window, a block, and 3 for seniority
         list(writing)
         assert sorted(stored_numbers(client)) == list(range(writers * blocks * length))
 
@@ -134,9 +132,7 @@ def test_the_manuals_example_runs_without_ray_torch_or_the_proxy_that_is_set():
         deaf.bind(("127.0.0.1", 0))
         proxy = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         environment |= dict.fromkeys(["grpc_proxy", "https_proxy", "http_proxy"], proxy)
-        output = subprocess.check_output(
-            [sys.executable, "-c", script], env=environment, text=True, timeout=120
-        )
+        output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True, timeout=120)
     assert output.splitlines() == ["(32, 4, 84, 84) (32,)", "set()"]
 
 
@@ -223,17 +219,11 @@ def test_a_bad_block_is_refused_with_its_fault(unharmed, make, message):
 def test_an_array_of_objects_or_one_larger_than_its_bytes_is_refused(unharmed, array):
     request = insert_request(numbered(3, 1))
     request.block.priorities.CopyFrom(array)
-    assert (
-        raw_status(unharmed.address, "Insert", request.SerializeToString())
-        == grpc.StatusCode.INVALID_ARGUMENT
-    )
+    assert raw_status(unharmed.address, "Insert", request.SerializeToString()) == grpc.StatusCode.INVALID_ARGUMENT
 
 
 def test_an_oversized_message_is_refused(unharmed):
-    assert (
-        raw_status(unharmed.address, "Insert", bytes(MAX_MESSAGE_BYTES + 1))
-        == grpc.StatusCode.RESOURCE_EXHAUSTED
-    )
+    assert raw_status(unharmed.address, "Insert", bytes(MAX_MESSAGE_BYTES + 1)) == grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
 def test_a_small_block_that_would_decode_to_gigabytes_is_refused():
@@ -258,9 +248,7 @@ def test_a_corrupted_block_is_refused_or_else_samples_to_what_it_decodes_to():
     original = np.frombuffer(insert_request(numbered(0, 40)).SerializeToString(deterministic=True), np.uint8)
     for sequence in range(3000):
         message, flips = original.copy(), rng.integers(1, 4)
-        message[rng.integers(len(message), size=flips)] ^= np.uint8(1) << rng.integers(
-            8, size=flips, dtype=np.uint8
-        )
+        message[rng.integers(len(message), size=flips)] ^= np.uint8(1) << rng.integers(8, size=flips, dtype=np.uint8)
         try:
             block = wire.get_block(pb.InsertRequest.FromString(message.tobytes()).block)
             shard.insert(block, "fuzzer", sequence)

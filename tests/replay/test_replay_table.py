@@ -43,9 +43,7 @@ def test_a_shard_behaves_as_a_list_of_blocks_with_a_dict_of_priorities(capacity,
 
         sample = shard.sample(5, 2)
         assert checked_numbers(sample.block).tolist() == sample.ids.tolist()
-        assert np.allclose(
-            sample.block.priorities, [(priorities[i] + PRIORITY_FLOOR) ** 0.7 for i in sample.ids]
-        )
+        assert np.allclose(sample.block.priorities, [(priorities[i] + PRIORITY_FLOOR) ** 0.7 for i in sample.ids])
     assert stored_numbers(shard) == list(priorities)
     assert stored_priorities(shard) == pytest.approx(list(priorities.values()))
     assert shard.stats().counters["dropped_priorities"] == dropped
