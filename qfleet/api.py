@@ -38,12 +38,8 @@ def start(
     in what was given, before anything has started.
     """
     launch = Launch(time.time(), address, local, progress)
-    named = {
-        key: references.name(value) for key, value in (("env.id", env), ("network.name", network)) if value
-    }
-    return spawn(
-        preparing.new_run(config, {**(overrides or {}), **named}, run_dir, launch), launch, detach=detach
-    )
+    named = {key: references.name(value) for key, value in (("env.id", env), ("network.name", network)) if value}
+    return spawn(preparing.new_run(config, {**(overrides or {}), **named}, run_dir, launch), launch, detach=detach)
 
 
 def train(

@@ -77,9 +77,7 @@ class Run:
         from qfleet import settings
 
         if not (status := self.status()).live:
-            raise UsageError(
-                f"the run is {status.state}; go on with: qfleet resume {self.path} actors.count={actors}"
-            )
+            raise UsageError(f"the run is {status.state}; go on with: qfleet resume {self.path} actors.count={actors}")
         settings.load(self._dir.config_file, {"actors.count": actors})
         yaml = settings.round_trip_yaml()
         document = yaml.load(self._dir.config_file)

@@ -23,9 +23,7 @@ class Policy:
         self.config, self.spec = config, spec
         self.predictor = Predictor(config.network, spec)
         self.predictor.load(weights)
-        self._shapes = {name: field.shape for name, field in spec.fields.items()} | {
-            ACTION_MASK: (spec.actions,)
-        }
+        self._shapes = {name: field.shape for name, field in spec.fields.items()} | {ACTION_MASK: (spec.actions,)}
 
     def reset(self) -> None:
         """Call at each episode's start. A feed-forward policy has nothing to forget."""

@@ -71,9 +71,7 @@ def check(config: Config, *, local: bool = False, cluster: bool = False) -> Find
     assert isinstance(sample, Sample)
     with _blaming(f"network.name {config.network.name} failed in a trial update"), torch.random.fork_rng([]):
         parameters = _try_update(config, spec, sample.block)
-    findings = Findings(
-        config, spec, parameters, block.nbytes / len(block), sample.block.nbytes / TRIAL_BATCH
-    )
+    findings = Findings(config, spec, parameters, block.nbytes / len(block), sample.block.nbytes / TRIAL_BATCH)
     _check_sizes(findings, local=local, cluster=cluster)
     return findings
 
@@ -96,9 +94,7 @@ def _check_device(name: str) -> None:
 def _check_settings(config: Config, spec: EnvSpec) -> None:
     name = config.network.name
     if name not in BUILT_IN_NETWORKS and not references.split(name):
-        raise UsageError(
-            f"network.name is {name!r}; expected {', '.join(BUILT_IN_NETWORKS)} or file.py:Class"
-        )
+        raise UsageError(f"network.name is {name!r}; expected {', '.join(BUILT_IN_NETWORKS)} or file.py:Class")
     if name in ("nature", "compact") and all(channel_axis(leaf) is None for leaf in spec.leaves):
         raise UsageError(f"network.name {name} needs images, and {config.env.id} observes none; use mlp")
     shards = 1 if config.replay.shards == "auto" else config.replay.shards
@@ -128,9 +124,7 @@ def _play(config: Config, spec: EnvSpec) -> Block:
 
 def _check_observation(spec: EnvSpec, observation: Mapping[str, np.ndarray]) -> None:
     if spec.mask_source and (shape := observation[ACTION_MASK].shape[1:]) != (spec.actions,):
-        raise ValueError(
-            f"its action_mask has shape {shape}, expected one flag for each of {spec.actions} actions"
-        )
+        raise ValueError(f"its action_mask has shape {shape}, expected one flag for each of {spec.actions} actions")
     for leaf in spec.leaves:
         offsets = observation[leaf.name].ravel() - leaf.first_category if leaf.kind == "categories" else None
         if offsets is not None and ((offsets < 0) | (offsets >= leaf.category_counts)).any():
@@ -143,9 +137,7 @@ def _try_update(config: Config, spec: EnvSpec, block: Block) -> int:
     observation = stacks(tensors, OBSERVATION)
     update.online.fit_inputs(observation)
     if (shape := tuple(update.online(observation)[0].shape)) != (len(block), spec.actions):
-        raise ValueError(
-            f"it gave shape {shape} for a batch of {len(block)}, expected {(len(block), spec.actions)}"
-        )
+        raise ValueError(f"it gave shape {shape} for a batch of {len(block)}, expected {(len(block), spec.actions)}")
     update(tensors | {WEIGHT: torch.ones(len(block))})
     return sum(parameter.numel() for parameter in update.online.parameters())
 
@@ -155,10 +147,7 @@ def process_bytes(findings: Findings, *, local: bool) -> int:
     config = findings.config
     shards, actors = int(config.replay.shards), int(config.actors.count)
     slots = (
-        shards
-        * SLOTS_PER_SHARD
-        * sizing.group_size(config, findings.spec)
-        * sizing.batch_bytes(config, findings.spec)
+        shards * SLOTS_PER_SHARD * sizing.group_size(config, findings.spec) * sizing.batch_bytes(config, findings.spec)
     )
     processes = PROCESS_BYTES["torch"] * (actors + 3) + PROCESS_BYTES["plain"] * (shards + 2)
     return slots + findings.parameters * 4 * (actors + 8) + (PROCESS_BYTES["torch"] if local else processes)
@@ -181,8 +170,9 @@ def _check_sizes(findings: Findings, *, local: bool, cluster: bool) -> None:
             f"machine allows {memory / 2**30:.1f}; lower actors.count or learner.batch_size, or use --local"
         )
     if findings.replay_bytes > room:
+        fits = 0.8 * config.replay.capacity * room / findings.replay_bytes
         raise UsageError(
             f"replay.capacity {config.replay.capacity} needs about {findings.replay_bytes / 2**30:.1f} GiB, and "
             f"{room / 2**30:.1f} of this machine's {memory / 2**30:.1f} is left for it; "
-            f"replay.capacity={float(f'{0.8 * config.replay.capacity * room / findings.replay_bytes:.2g}'):.0f} would fit"
+            f"replay.capacity={float(f'{fits:.2g}'):.0f} would fit"
         )

@@ -53,9 +53,7 @@ def _refuse_if_taken(run: RunDir) -> None:
         )
     for own in run.config_file, run.metrics_file, checkpoints.path_of(run, "latest"):
         if own.exists():
-            raise UsageError(
-                f"{run.path} holds a {own.name} that the run would overwrite; pick another --run-dir"
-            )
+            raise UsageError(f"{run.path} holds a {own.name} that the run would overwrite; pick another --run-dir")
 
 
 def _unused_name(config: Config) -> Path:
@@ -84,9 +82,7 @@ def resumed_run(path: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
         env_steps = int(progress.totals.get("actor.env_steps", 0))
         if limit := spent(config, env_steps=env_steps, learner_steps=steps, seconds=progress.seconds):
             key = limit.split()[0]
-            raise UsageError(
-                f"the run has reached {limit}; to go on, raise it: qfleet resume {path} {key}=..."
-            )
+            raise UsageError(f"the run has reached {limit}; to go on, raise it: qfleet resume {path} {key}=...")
         if config.checkpoint.replay and (snapshot := snapshots.newest(run)):
             snapshots.files_of(snapshot)
         write_atomically(run.config_file, settings.to_yaml(config).encode())
@@ -97,9 +93,7 @@ def resumed_run(path: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
 def _check_fit(start: Checkpoint, findings: preflight.Findings) -> None:
     """A user's file may have moved, but the saved weights and replay must still fit."""
     if (start.spec.fields, start.spec.actions) != (findings.spec.fields, findings.spec.actions):
-        raise UsageError(
-            f"{findings.config.env.id} has other spaces than the env that the run was trained on"
-        )
+        raise UsageError(f"{findings.config.env.id} has other spaces than the env that the run was trained on")
     before, after = (settings.flatten(config.model_dump()) for config in (start.config, findings.config))
     for values in before, after:
         values["network.name"] = values["network.name"].rpartition(":")[2]
@@ -110,6 +104,4 @@ def _check_fit(start: Checkpoint, findings: preflight.Findings) -> None:
     ]
     for key in shaping:
         if start.learner and before.get(key) != after.get(key):
-            raise UsageError(
-                f"{key} cannot change on resume: the saved state was made with {before.get(key)!r}"
-            )
+            raise UsageError(f"{key} cannot change on resume: the saved state was made with {before.get(key)!r}")

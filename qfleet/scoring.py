@@ -12,9 +12,7 @@ from qfleet_actor.episodes import Player, finish, spread
 from qfleet_core.records import Stream, generator
 
 
-def evaluate(
-    run: str | os.PathLike[str], *, episodes: int = 30, checkpoint: Which = "latest"
-) -> dict[str, Any]:
+def evaluate(run: str | os.PathLike[str], *, episodes: int = 30, checkpoint: Which = "latest") -> dict[str, Any]:
     policy = load_policy(run, checkpoint)
     rng = generator(policy.config.seed, Stream.USER_EVALUATION)
     with closing(Player(policy.config, policy.spec, spread(episodes), rng)) as player:

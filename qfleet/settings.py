@@ -41,17 +41,13 @@ def parse(text: str | bytes, where: str) -> Any:
         return YAML(typ="safe", pure=True).load(text)
     except DuplicateKeyError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(
-            f"{where}{line}: {str(error.problem).partition(' with value')[0]}; keep one"
-        ) from None
+        raise UsageError(f"{where}{line}: {str(error.problem).partition(' with value')[0]}; keep one") from None
     except (YAMLError, ValueError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         cause = " ".join(str(problem or error).split()).replace(
             "character '\\t'", "a tab; indent with spaces. It is one"
         )
-        raise UsageError(
-            f"{where}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {cause}"
-        ) from None
+        raise UsageError(f"{where}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {cause}") from None
 
 
 def read(file: Path) -> Tree:
@@ -103,16 +99,10 @@ def _suggestion(key: str) -> str:
     section, _, name = key.rpartition(".")
     aliases = {"lr": "learning_rate", "discount": "gamma", "buffer_size": "capacity", "num_actors": "count"}
     same_name = [known for known in KEYS if known.rpartition(".")[2] == aliases.get(name, name)]
-    if close := difflib.get_close_matches(key, same_name, 1, 0) or difflib.get_close_matches(
-        key, KEYS, 1, 0.75
-    ):
+    if close := difflib.get_close_matches(key, same_name, 1, 0) or difflib.get_close_matches(key, KEYS, 1, 0.75):
         return f"; did you mean {close[0]}?"
     beside = [known.partition(".")[2] for known in KEYS if known.startswith(f"{section}.")]
-    return (
-        f"; {section} has: {', '.join(beside)}"
-        if beside
-        else "; `qfleet presets classic` lists every setting"
-    )
+    return f"; {section} has: {', '.join(beside)}" if beside else "; `qfleet presets classic` lists every setting"
 
 
 def _nest(flat: Tree) -> Tree:
@@ -140,9 +130,7 @@ def _validate(flat: Tree) -> Config:
         expected = ", or ".join(dict.fromkeys(cause.removeprefix("Value error, ") for cause in causes))
         if key == "env.wrappers":
             expected = f"expected a list of entries with {' and '.join(WrapperConfig.model_fields)}"
-        raise UsageError(
-            f"{key} is {flat.get(key)!r}: {expected.replace('Input should', 'it should')}"
-        ) from None
+        raise UsageError(f"{key} is {flat.get(key)!r}: {expected.replace('Input should', 'it should')}") from None
 
 
 def _anchored(flat: Tree, directory: Path) -> Tree:
@@ -155,9 +143,7 @@ def _anchored(flat: Tree, directory: Path) -> Tree:
             return value | {"name": anchor(value["name"])}
         return references.anchor(value, directory) if isinstance(value, str) else value
 
-    return flat | {
-        key: anchor(flat[key]) for key in ("env.id", "network.name", "env.wrappers") if key in flat
-    }
+    return flat | {key: anchor(flat[key]) for key in ("env.id", "network.name", "env.wrappers") if key in flat}
 
 
 def _given(source: Source) -> Tree:
@@ -179,9 +165,7 @@ def load(
     """Overrides win over the file, the file over its preset, and the preset over the defaults."""
     given = _given(source) | _anchored(flatten(overrides or {}), Path.cwd())
     if given.get("preset") is None and default_preset:
-        given["preset"] = default_preset(
-            _validate({key: v for key, v in given.items() if key.startswith("env.")})
-        )
+        given["preset"] = default_preset(_validate({key: v for key, v in given.items() if key.startswith("env.")}))
     base = flatten(read(presets.path(given["preset"]))) if given.get("preset") is not None else {}
     config = _validate(base | given)
     for key, reason in config.ignored_keys().items():
@@ -209,12 +193,8 @@ def round_trip_yaml() -> YAML:
     """Keeps comments and order."""
     yaml = YAML()
     yaml.width = 4096
-    yaml.representer.add_representer(
-        type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
-    yaml.representer.add_representer(
-        list, lambda r, items: r.represent_sequence("tag:yaml.org,2002:seq", items, True)
-    )
+    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml.representer.add_representer(list, lambda r, items: r.represent_sequence("tag:yaml.org,2002:seq", items, True))
     return yaml
 
 

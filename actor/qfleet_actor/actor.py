@@ -38,17 +38,11 @@ class Actor:
         self._predictor = Predictor(config.network, spec)
         self._observation = self._envs.reset()
         self._q = self._predict(self._observation)
-        self._builder = BlockBuilder(
-            config.agent, spec, self._observation, count, sizing.block_steps(config, spec, 1)
-        )
-        self._courier = Courier(
-            connections, weights, int(rng.integers(1 << 16)), self._meter, threaded=threaded
-        )
+        self._builder = BlockBuilder(config.agent, spec, self._observation, count, sizing.block_steps(config, spec, 1))
+        self._courier = Courier(connections, weights, int(rng.integers(1 << 16)), self._meter, threaded=threaded)
         self._returns, self._epsilons = np.zeros(count), np.ones(count)
         self._steps, self._done = 0, False
-        self._block_share = (
-            1 - rng.random()
-        )  # first blocks differ in length, so that actors do not send together
+        self._block_share = 1 - rng.random()  # first blocks differ in length, so that actors do not send together
         self.follow(Orders(allowance=0))
         self._meter.restart()
 

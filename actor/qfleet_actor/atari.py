@@ -37,9 +37,7 @@ def registration(env_id: str) -> dict[str, Any] | None:
 def settings(config: EnvConfig, registered: dict[str, Any]) -> dict[str, Any]:
     """Every setting of the emulator and its preprocessing, from the id and `env.kwargs`."""
     if unknown := config.kwargs.keys() - DEFAULTS.keys():
-        raise UsageError(
-            f"env.kwargs.{min(unknown)} is not an Atari setting; those are: {', '.join(DEFAULTS)}"
-        )
+        raise UsageError(f"env.kwargs.{min(unknown)} is not an Atari setting; those are: {', '.join(DEFAULTS)}")
     if config.wrappers or config.log_info:
         raise UsageError(
             "env.wrappers and env.log_info do not apply to Atari games, which are preprocessed natively; "
@@ -101,9 +99,7 @@ class AtariEnvs:
         ended = terminated | truncated
         life_lost, self._lives = (info["lives"] < self._lives) & ~ended, info["lives"]
         final = {OBSERVATION: info["final_obs"][ended]} if ended.any() else {}
-        return Step(
-            {OBSERVATION: observation}, reward.astype(np.float64), terminated, truncated, final, life_lost
-        )
+        return Step({OBSERVATION: observation}, reward.astype(np.float64), terminated, truncated, final, life_lost)
 
     def close(self) -> None:
         self._envs.close()

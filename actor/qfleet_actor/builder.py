@@ -20,9 +20,7 @@ def learning_signal(config: AgentConfig, step: Step) -> tuple[np.ndarray, np.nda
 class BlockBuilder:
     """Every step becomes exactly one item. The last n - 1 wait for their rewards and go in the next block."""
 
-    def __init__(
-        self, config: AgentConfig, spec: EnvSpec, first: Arrays, envs: int, max_block_steps: int
-    ) -> None:
+    def __init__(self, config: AgentConfig, spec: EnvSpec, first: Arrays, envs: int, max_block_steps: int) -> None:
         self._config = config
         rows = max_block_steps + config.n_step - 1
         self._streams = FrameStreams(spec.fields, first, envs, rows)
@@ -60,9 +58,7 @@ class BlockBuilder:
         priorities = np.where(np.isnan(error), np.maximum(1, np.abs(reward)), error)
 
         frames, starts = self._streams.cut(successors[-1])
-        references = (np.stack([position[:count].T, successors.T], axis=2) + starts[:, None, None]).reshape(
-            -1, 2
-        )
+        references = (np.stack([position[:count].T, successors.T], axis=2) + starts[:, None, None]).reshape(-1, 2)
         columns = {
             "action": action[:count].T.flatten(),
             "reward": reward.T.ravel().astype(np.float32),

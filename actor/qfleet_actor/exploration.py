@@ -5,18 +5,14 @@ import numpy as np
 from qfleet_core.config import ExplorationConfig
 
 
-def epsilons(
-    config: ExplorationConfig, *, env_steps: float, envs: int, actor: int, actor_count: int
-) -> np.ndarray:
+def epsilons(config: ExplorationConfig, *, env_steps: float, envs: int, actor: int, actor_count: int) -> np.ndarray:
     """One epsilon for each of an actor's envs.
 
     The ladder runs over all envs of the run. Actors take its rungs in turn, so each has the whole range and a
     slow or lost actor leaves no gap in it.
     """
     if config.kind == "schedule":
-        return np.full(
-            envs, config.start + (config.end - config.start) * min(1.0, env_steps / config.env_steps)
-        )
+        return np.full(envs, config.start + (config.end - config.start) * min(1.0, env_steps / config.env_steps))
     actor_count = max(actor_count, actor + 1)
     rungs = (actor + actor_count * np.arange(envs)) / max(1, envs * actor_count - 1)
     return config.base ** (1 + config.alpha * rungs)

@@ -39,9 +39,7 @@ class _Tap(gym.Wrapper):
         self.mask: Any = None
         self.final: tuple[Any, Any] = (None, None)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         if self._masked:
             self.mask = np.array(info[ACTION_MASK])
@@ -95,14 +93,10 @@ class GymEnvs:
         if lasts := [self._taps[index].final for index in (terminated | truncated).nonzero()[0]]:
             rows = [spaces.to_arrays(self._spec, *last) for last in lasts]
             final = _finite({name: np.array([row[name] for row in rows]) for name in rows[0]})
-        return Step(
-            self._arrays(observation, [tap.mask for tap in self._taps]), reward, terminated, truncated, final
-        )
+        return Step(self._arrays(observation, [tap.mask for tap in self._taps]), reward, terminated, truncated, final)
 
     def _arrays(self, observation: Any, masks: list[Any]) -> Arrays:
-        arrays = spaces.to_arrays(
-            self._spec, observation, masks if self._spec.mask_source == "info" else None
-        )
+        arrays = spaces.to_arrays(self._spec, observation, masks if self._spec.mask_source == "info" else None)
         return _finite({name: array.copy() for name, array in arrays.items()})
 
     def close(self) -> None:

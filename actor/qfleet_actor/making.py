@@ -39,9 +39,7 @@ def make_env(config: EnvConfig, max_episode_steps: int | None = None, **extra: A
         raise UsageError(f"env.id {config.id} gives a {type(env).__name__}, which is not a gymnasium.Env")
     for wrapper in config.wrappers:
         name = wrapper.name if ":" in wrapper.name else f"gymnasium.wrappers:{wrapper.name}"
-        env = (references.load(name) if references.split(name) else pkgutil.resolve_name(name))(
-            env, **wrapper.kwargs
-        )
+        env = (references.load(name) if references.split(name) else pkgutil.resolve_name(name))(env, **wrapper.kwargs)
     return gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env
 
 
@@ -73,9 +71,5 @@ def make_envs(
 ) -> Envs:
     seeds = rng.integers(2**31 - 1, size=count, dtype=np.int32)
     if spec.frames_per_step and (registered := atari.registration(config.id)):
-        return atari.AtariEnvs(
-            registered["game"], atari.settings(config, registered), seeds, max_episode_steps
-        )
-    return GymEnvs(
-        lambda: make_env(config, max_episode_steps), spec, seeds, config.log_info, meter or Meter()
-    )
+        return atari.AtariEnvs(registered["game"], atari.settings(config, registered), seeds, max_episode_steps)
+    return GymEnvs(lambda: make_env(config, max_episode_steps), spec, seeds, config.log_info, meter or Meter())

@@ -181,6 +181,17 @@ class SupervisorConfig(Section):
     """A role that dies this many times in a row without getting work done fails the run."""
 
 
+class MonitoringConfig(Section):
+    dashboard: bool = True
+    """Serve the web page and the Prometheus endpoint while the run is live."""
+    host: str = "127.0.0.1"
+    """The address they listen on. They are read-only, and have no login."""
+    port: Annotated[Whole, Field(ge=0, le=65_535)] = 0
+    """0 takes any free port."""
+    tensorboard: bool = True
+    """Write TensorBoard event files."""
+
+
 class Config(Section):
     preset: str | None = None
     """The preset that supplies whatever is not set here."""
@@ -197,6 +208,7 @@ class Config(Section):
     stop: StopConfig = StopConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     supervisor: SupervisorConfig = SupervisorConfig()
+    monitoring: MonitoringConfig = MonitoringConfig()
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -217,9 +229,7 @@ class Config(Section):
         return [self.env.id, self.network.name, *(wrapper.name for wrapper in self.env.wrappers)]
 
     def with_references(self, move: Callable[[str], str]) -> Self:
-        wrappers = tuple(
-            wrapper.model_copy(update={"name": move(wrapper.name)}) for wrapper in self.env.wrappers
-        )
+        wrappers = tuple(wrapper.model_copy(update={"name": move(wrapper.name)}) for wrapper in self.env.wrappers)
         env = self.env.model_copy(update={"id": move(self.env.id), "wrappers": wrappers})
         network = self.network.model_copy(update={"name": move(self.network.name)})
         return self.model_copy(update={"env": env, "network": network})

@@ -87,9 +87,7 @@ class Image(Encoder):
         self.centred = leaf.kind == "numbers" and (compact or not self.is_bytes)
         depth, rows, columns = channels * self.patch**2, -(-height // self.patch), -(-width // self.patch)
         self.register_buffer("background", torch.zeros(rows, columns, depth))
-        self.register_buffer(
-            "scale", torch.tensor((1 / 64 if compact else 1 / 255) if self.is_bytes else 1.0)
-        )
+        self.register_buffer("scale", torch.tensor((1 / 64 if compact else 1 / 255) if self.is_bytes else 1.0))
         if self.patch == 1:
             layers = [Conv(depth, 16, 3, padding=1)]
         elif compact:

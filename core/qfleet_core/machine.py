@@ -15,9 +15,7 @@ CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
 def cores() -> int:
     """Cores left by the affinity mask and the cgroup's quota, which in a container is not the host's count."""
-    limits = [
-        float(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-    ]
+    limits = [float(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)]
     for words in (
         _cgroup_values("cpu", "cpu.max"),
         _cgroup_values("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),

@@ -20,9 +20,7 @@ State = tuple[Tensor, ...]
 
 
 class QNetwork(nn.Module):
-    def forward(
-        self, observation: Observation, state: State = (), mask: Tensor | None = None
-    ) -> tuple[Tensor, State]:
+    def forward(self, observation: Observation, state: State = (), mask: Tensor | None = None) -> tuple[Tensor, State]:
         """Values [B, A] in float32, minus infinity where `mask` forbids an action."""
         q = self.values(observation)
         return (q if mask is None else q.masked_fill(~mask, -torch.inf)), state

@@ -34,9 +34,7 @@ def load(reference: str) -> Any:
         _import(file, module_name)
     module = sys.modules[module_name]
     if not hasattr(module, name):
-        classes = [
-            key for key, value in vars(module).items() if getattr(value, "__module__", "") == module_name
-        ]
+        classes = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module_name]
         raise UsageError(f"{file} defines no {name!r}; it defines: {', '.join(classes) or 'nothing'}")
     return getattr(module, name)
 
@@ -57,9 +55,7 @@ def _import(file: Path, module_name: str) -> None:
 def explain(error: BaseException) -> str:
     """One line for an exception from the user's code, with the innermost place outside any library."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [
-        f for f in frames if not any(part in f.filename for part in ("site-packages", "qfleet_", "<frozen"))
-    ]
+    own = [f for f in frames if not any(part in f.filename for part in ("site-packages", "qfleet_", "<frozen"))]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"
 

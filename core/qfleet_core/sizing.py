@@ -25,19 +25,14 @@ def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
     if count == "auto":
         count = cores if shared and cores <= 2 else max(1, min(cores - shards - 1, cores * 3 // 4))
     actors = config.actors.model_copy(update={"count": count})
-    return config.model_copy(
-        update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})}
-    )
+    return config.model_copy(update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})})
 
 
 def learner_threads(config: Config, cores: int) -> int:
-    """Small networks gain nothing from threads. On a small machine the learner uses the cores that actors leave idle."""
+    """Small networks gain nothing from threads. On a small machine the learner uses the actors' idle cores."""
     if config.learner.threads != "auto":
         return config.learner.threads
-    if (
-        config.network.name == "mlp"
-        and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24
-    ):
+    if config.network.name == "mlp" and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24:
         return 1
     return min(16, max(min(cores, 2), cores - int(config.actors.count), cores // 4))
 

@@ -38,10 +38,7 @@ def leaves_of(space: spaces.Space, path: tuple[str | int, ...] = (), stack: int 
 
 def to_arrays(spec: EnvSpec, observation: Any, mask: Any = None) -> Arrays:
     """The named arrays of one observation or of a batch, in the spec's dtypes."""
-    arrays = {
-        leaf.name: np.asarray(reduce(getitem, leaf.path, observation), leaf.field.dtype)
-        for leaf in spec.leaves
-    }
+    arrays = {leaf.name: np.asarray(reduce(getitem, leaf.path, observation), leaf.field.dtype) for leaf in spec.leaves}
     if mask is None and spec.mask_source == "observation":
         mask = observation[ACTION_MASK]
     if mask is not None:

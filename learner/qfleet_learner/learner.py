@@ -54,9 +54,7 @@ class Learner:
             self._pipeline.close()
             self._publish()
             self._done = True
-        group = (
-            self._pipeline.take() if not orders.leave and update.learner_steps < orders.allowance else None
-        )
+        group = self._pipeline.take() if not orders.leave and update.learner_steps < orders.allowance else None
         self._meter.lap("waiting")
         if group is None:
             return False
@@ -72,10 +70,7 @@ class Learner:
         self._meter.lap("update")
         group.finish()
         self._meter.lap("copy")
-        if (
-            not self._published
-            or update.learner_steps - self._published[0].learner_steps >= self._config.publish_every
-        ):
+        if not self._published or update.learner_steps - self._published[0].learner_steps >= self._config.publish_every:
             self._publish()
             self._meter.lap("publish")
         return True
@@ -91,9 +86,7 @@ class Learner:
     def weights(self, have: Version | None) -> Weights | None:
         """A WeightSource, safe to call from any thread. Weights that are not finite are never handed out."""
         with self._converting:
-            if (published := self._published) and (
-                not self._weights or self._weights.version != published[0]
-            ):
+            if (published := self._published) and (not self._weights or self._weights.version != published[0]):
                 arrays = to_arrays(published[1])
                 self._weights = Weights(published[0], arrays) if _all_finite(arrays) else self._weights
             return self._weights if self._weights and self._weights.version != have else None
@@ -102,9 +95,7 @@ class Learner:
         """Call this between steps."""
         arrays = self._update.state()
         if not _all_finite(arrays):
-            raise NotFinite(
-                "the weights are no longer finite, so learning has diverged; lower learner.learning_rate"
-            )
+            raise NotFinite("the weights are no longer finite, so learning has diverged; lower learner.learning_rate")
         return LearnerState(self._update.learner_steps, arrays)
 
     def report(self) -> Report:

@@ -33,12 +33,8 @@ def q_learning(config: AgentConfig, online: QNetwork, target: QNetwork, batch: B
     with torch.no_grad():
         next_target, _ = target(batch.next_observation, (), batch.next_mask)
         chooser = online(batch.next_observation, (), batch.next_mask)[0] if config.double else next_target
-        goal = q_target(
-            reward=batch.reward, discount=batch.discount, next_chooser=chooser, next_target=next_target
-        )
+        goal = q_target(reward=batch.reward, discount=batch.discount, next_chooser=chooser, next_target=next_target)
     q_taken = pick(online(batch.observation)[0], batch.action)
     # With an infinite threshold Huber's loss is half the squared error.
-    loss = functional.huber_loss(
-        q_taken, goal, reduction="none", delta=1.0 if config.loss == "huber" else 1e30
-    )
+    loss = functional.huber_loss(q_taken, goal, reduction="none", delta=1.0 if config.loss == "huber" else 1e30)
     return Losses(loss, (goal - q_taken.detach()).abs(), q_taken.detach())

@@ -14,9 +14,7 @@ RMSPROP_DECAY = 0.95
 
 def learning_rate(config: LearnerConfig, learner_steps: int) -> float:
     final = config.final_learning_rate or config.learning_rate
-    return config.learning_rate + (final - config.learning_rate) * min(
-        1.0, learner_steps / config.decay_steps
-    )
+    return config.learning_rate + (final - config.learning_rate) * min(1.0, learner_steps / config.decay_steps)
 
 
 class Optimizer:

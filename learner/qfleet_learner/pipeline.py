@@ -82,9 +82,7 @@ class Feeder:
             return sample.retry_after_s
         fetched = time.perf_counter()
         sample.block.decode(self._spec, slot.arrays)
-        slot.arrays[WEIGHT][:] = sample.importance_weights(
-            batch_size, self._config.replay.importance_exponent
-        )
+        slot.arrays[WEIGHT][:] = sample.importance_weights(batch_size, self._config.replay.importance_exponent)
         slot.upload()
         self._meter.count(fetches=1, fetch_s=fetched - started, decode_s=time.perf_counter() - fetched)
         self._ready.append(Group(self._free.popleft(), functools.partial(self._finish, slot, sample)))
@@ -98,9 +96,7 @@ class Feeder:
                 "lower learner.learning_rate or scale the rewards down"
             )
         priorities, statistics = results[:, : -len(STATISTICS)].ravel(), results[:, -len(STATISTICS) :]
-        self._meter.count(
-            **dict(zip(STATISTICS, statistics.sum(axis=0).tolist(), strict=True)), measured=len(results)
-        )
+        self._meter.count(**dict(zip(STATISTICS, statistics.sum(axis=0).tolist(), strict=True)), measured=len(results))
         if self._config.replay.priority_exponent:
             ids = sample.ids[: len(priorities)]
             self._updates.append(PriorityUpdate(sample.incarnation, ids, priorities.astype(np.float64)))
@@ -141,11 +137,7 @@ class Pipeline:
 
     def take(self) -> Group | None:
         """The oldest group that is ready, after a brief wait."""
-        return (
-            self._ready.popleft()
-            if chores.until(lambda: self._ready, self._chores, self._signal, WAIT_S)
-            else None
-        )
+        return self._ready.popleft() if chores.until(lambda: self._ready, self._chores, self._signal, WAIT_S) else None
 
     def close(self) -> None:
         for chore in self._chores:

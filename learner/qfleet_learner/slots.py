@@ -18,9 +18,7 @@ class Slot:
     def __init__(self, spec: ReplaySpec, batch_size: int, group: int, device: torch.device) -> None:
         fields = decoded_fields(spec) | {WEIGHT: Field("float32")}
         self._host = {
-            name: torch.empty(
-                group * batch_size, *f.shape, dtype=getattr(torch, f.dtype), pin_memory=self.pinned
-            )
+            name: torch.empty(group * batch_size, *f.shape, dtype=getattr(torch, f.dtype), pin_memory=self.pinned)
             for name, f in fields.items()
         }
         self.arrays = {name: tensor.numpy() for name, tensor in self._host.items()}

@@ -40,9 +40,7 @@ class Update:
         self.learner_steps = 0
         # A user's network may branch on values, which a graph would freeze.
         capturable = device.type == "cuda" and config.network.name in BUILT_IN_NETWORKS
-        self._descend: Callable[[Tensors], Tensor] = (
-            Graphed(self._gradient_step) if capturable else self._gradient_step
-        )
+        self._descend: Callable[[Tensors], Tensor] = Graphed(self._gradient_step) if capturable else self._gradient_step
 
     def __call__(self, tensors: Tensors) -> Tensor:
         """Train on one batch. Returns its new priorities followed by the STATISTICS, on the device."""
@@ -64,9 +62,7 @@ class Update:
     def _tensors(self) -> Tensors:
         parts = {"online": self.online.state_dict(), "target": self.target.state_dict()}
         parts["optimizer"] = self._optimizer.state
-        return {
-            f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()
-        }
+        return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
     def state(self) -> Arrays:
         return to_arrays(self._tensors())
@@ -80,7 +76,4 @@ class Update:
 def to_arrays(tensors: Tensors) -> Arrays:
     """Copies in main memory. NumPy has no bfloat16, and float32 holds one exactly."""
     widened = {name: t.float() if t.dtype == torch.bfloat16 else t for name, t in tensors.items()}
-    return {
-        name: t.to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
-        for name, t in widened.items()
-    }
+    return {name: t.to("cpu", copy=True, memory_format=torch.contiguous_format).numpy() for name, t in widened.items()}

@@ -9,9 +9,7 @@ from typer import Option
 from qfleet.cli.arguments import Json, RunPath
 
 app = typer.Typer()
-Which = Annotated[
-    Literal["latest", "best"], Option(help="The latest weights, or the best that were evaluated.")
-]
+Which = Annotated[Literal["latest", "best"], Option(help="The latest weights, or the best that were evaluated.")]
 
 
 @app.command("eval")

@@ -57,9 +57,7 @@ def train(
     from qfleet import preparing, settings
 
     launch = _launch(address, local, detach)
-    _run(
-        preparing.new_run(source, settings.parse_overrides(overrides or []), run_dir, launch), launch, detach
-    )
+    _run(preparing.new_run(source, settings.parse_overrides(overrides or []), run_dir, launch), launch, detach)
 
 
 @app.command()

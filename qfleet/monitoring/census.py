@@ -27,6 +27,4 @@ class Census:
     """Things that the user should fix: roles that cannot be placed, an edit that was not applied."""
 
     def ready(self, kind: Kind) -> list[Member]:
-        return sorted(
-            (m for m in self.members if m.kind == kind and m.ready), key=lambda member: member.index
-        )
+        return sorted((m for m in self.members if m.kind == kind and m.ready), key=lambda member: member.index)

@@ -25,9 +25,7 @@ class Monitor:
         self._recent = deque([start])
         self._printed_at = start.seconds
         lines = run.metrics_file.read_bytes().splitlines(keepends=True) if run.metrics_file.exists() else []
-        kept = [
-            line for line in lines if line.endswith(b"\n") and json.loads(line)["seconds"] <= start.seconds
-        ]
+        kept = [line for line in lines if line.endswith(b"\n") and json.loads(line)["seconds"] <= start.seconds]
         write_atomically(run.metrics_file, b"".join(kept))
         self._write("starting", None)
 
@@ -54,14 +52,10 @@ class Monitor:
         first, now = self._recent[0], self._recent[-1]
 
         def rate(name: str) -> float:
-            return (now.totals.get(name, 0) - first.totals.get(name, 0)) / max(
-                now.seconds - first.seconds, 1e-9
-            )
+            return (now.totals.get(name, 0) - first.totals.get(name, 0)) / max(now.seconds - first.seconds, 1e-9)
 
         def places(kind: Kind) -> list[dict[str, Any]]:
-            return [
-                {"pid": m.pulse.pid, "host": m.pulse.host} for m in now.ready(kind) if m.pulse and not reason
-            ]
+            return [{"pid": m.pulse.pid, "host": m.pulse.host} for m in now.ready(kind) if m.pulse and not reason]
 
         row = {
             "seconds": now.seconds,
@@ -73,9 +67,7 @@ class Monitor:
             "replay_size": int(sum(shard.report.gauges["size"] for shard in now.ready("shard"))),
             "replay_bytes": int(sum(shard.report.gauges["bytes"] for shard in now.ready("shard"))),
             "eval_return": now.eval_return,
-            "episode_return": rate("actor.episode_return") / rate("actor.episodes")
-            if rate("actor.episodes")
-            else None,
+            "episode_return": rate("actor.episode_return") / rate("actor.episodes") if rate("actor.episodes") else None,
         }
         status = row | {
             "state": state,

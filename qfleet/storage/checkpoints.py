@@ -77,9 +77,7 @@ def save(run: RunDir, which: Which, checkpoint: Checkpoint) -> None:
     )
     arrays = {f"learner/{name}": array for name, array in (learner.arrays if learner else {}).items()}
     arrays |= {f"policy/{name}": np.array(array) for name, array in (policy.arrays if policy else {}).items()}
-    write_atomically(
-        path_of(run, which), safetensors.numpy.save(arrays, {"qfleet": header.model_dump_json()})
-    )
+    write_atomically(path_of(run, which), safetensors.numpy.save(arrays, {"qfleet": header.model_dump_json()}))
 
 
 def load(run: RunDir, which: Which = "latest") -> Checkpoint:
@@ -98,9 +96,7 @@ def load(run: RunDir, which: Which = "latest") -> Checkpoint:
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise UsageError(f"{path} is cut short, or is not a qfleet checkpoint ({error})") from None
     learner = LearnerState(header.learner_steps, _part(arrays, "learner/")) if header.learner_steps else None
-    policy = (
-        Weights(Version(0, header.policy_steps), _part(arrays, "policy/")) if header.policy_steps else None
-    )
+    policy = Weights(Version(0, header.policy_steps), _part(arrays, "policy/")) if header.policy_steps else None
     return Checkpoint(header.config, header.spec, header.progress, learner, policy)
 
 

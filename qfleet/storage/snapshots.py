@@ -100,6 +100,4 @@ def _records(path: Path) -> Iterator[bytes]:
 
 
 def _damaged(path: Path) -> UsageError:
-    return UsageError(
-        f"the replay snapshot {path} is damaged; remove {path.parent} to resume with an empty replay"
-    )
+    return UsageError(f"the replay snapshot {path} is damaged; remove {path.parent} to resume with an empty replay")

@@ -35,12 +35,8 @@ class ConfigWatch:
             self._tell(f"config.yaml was not applied, and the run goes on as it was: {error}")
             return None
         values = settings.flatten(settings.written(config))
-        if fixed := [
-            key for key, value in values.items() if key != LIVE_KEY and value != self._running.get(key)
-        ]:
-            self._tell(
-                f"{', '.join(fixed)} cannot change while the run is live; the edit applies at the next resume"
-            )
+        if fixed := [key for key, value in values.items() if key != LIVE_KEY and value != self._running.get(key)]:
+            self._tell(f"{', '.join(fixed)} cannot change while the run is live; the edit applies at the next resume")
         return config
 
     def _tell(self, notice: str) -> None:

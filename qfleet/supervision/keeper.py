@@ -82,27 +82,20 @@ class Keeper:
         self._write("latest", self.latest)
 
     def save_best(self, weights: Weights, progress: Progress) -> None:
-        self._write(
-            "best", replace(self.latest, learner=None, progress=copy.deepcopy(progress), policy=weights)
-        )
+        self._write("best", replace(self.latest, learner=None, progress=copy.deepcopy(progress), policy=weights))
 
     def _write(self, which: Which, checkpoint: Checkpoint) -> None:
         write = self._checkpoint_thread.submit(checkpoints.save, self._run, which, checkpoint)
         self._writes.append((f"{which} checkpoint", write))
 
     def snapshot_is_due(self) -> bool:
-        return (
-            not self.busy
-            and time.monotonic() - self._snapshotted_at >= self._config.checkpoint.replay_every_s
-        )
+        return not self.busy and time.monotonic() - self._snapshotted_at >= self._config.checkpoint.replay_every_s
 
     def snapshot(self, addresses: tuple[str, ...]) -> None:
         """Only when every shard serves: a snapshot of some would replace a snapshot of all."""
         if self._config.checkpoint.replay and len(addresses) == self._config.replay.shards:
             self._snapshotted_at = time.monotonic()
-            self._writes.append(
-                ("replay snapshot", self._replay_thread.submit(self._save_snapshot, addresses))
-            )
+            self._writes.append(("replay snapshot", self._replay_thread.submit(self._save_snapshot, addresses)))
 
     def _save_snapshot(self, addresses: tuple[str, ...]) -> None:
         with self._connected(addresses) as shards:
@@ -116,9 +109,7 @@ class Keeper:
                 self._restores[shard] = restore = self._replay_thread.submit(self._restore, shard)
                 if not self._fleet.report_every_s(1):
                     restore.exception()  # in one process, nothing may depend on how long this takes
-        return tuple(
-            str(shard.report.address) for shard, r in self._restores.items() if r and self._succeeded(r)
-        )
+        return tuple(str(shard.report.address) for shard, r in self._restores.items() if r and self._succeeded(r))
 
     @staticmethod
     def _succeeded(restore: Future[None]) -> bool:
@@ -132,13 +123,9 @@ class Keeper:
         # If the shard is dead the roster replaces it, and if it is not it serves with what it got.
         with self._connected([str(shard.report.address)]) as (client,), suppress(Unreachable):
             if snapshot and (
-                dropped := snapshots.restore(
-                    snapshot, client, index=shard.index, count=count, capacity=capacity
-                )
+                dropped := snapshots.restore(snapshot, client, index=shard.index, count=count, capacity=capacity)
             ):
-                self._event(
-                    "warning", f"{dropped} saved steps were left out: their blocks exceed a shard's capacity"
-                )
+                self._event("warning", f"{dropped} saved steps were left out: their blocks exceed a shard's capacity")
 
     @contextmanager
     def _connected(self, addresses: Sequence[str]) -> Iterator[list[Replay]]:

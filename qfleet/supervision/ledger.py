@@ -32,9 +32,7 @@ class Ledger:
     def add_exit(self, member: Member, *, crashed: bool) -> None:
         self.totals[f"{member.kind}.restarts"] += crashed
         if member.kind == "actor":
-            self.totals["actor.dropped_steps"] += max(
-                0, member.counter("env_steps") - member.counter("sent_steps")
-            )
+            self.totals["actor.dropped_steps"] += max(0, member.counter("env_steps") - member.counter("sent_steps"))
             self._leased_total -= self._leased.pop(member, 0.0)
         if member.kind == "shard" and crashed:
             self.totals["shard.lost_steps"] += member.report.gauges.get("size", 0)

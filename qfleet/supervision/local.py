@@ -77,9 +77,7 @@ class LocalFleet:
         self._work_done = 0
 
     def launch(self, assignment: Assignment) -> LocalHandle:
-        wiring = Wiring(
-            self.connections(), self._weights, self._serve, lambda: self._work_done, threaded=False
-        )
+        wiring = Wiring(self.connections(), self._weights, self._serve, lambda: self._work_done, threaded=False)
         self._handles.append(LocalHandle(assignment, wiring, self._handles))
         return self._handles[-1]
 

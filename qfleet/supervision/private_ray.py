@@ -41,9 +41,7 @@ def private_ray() -> Iterator[None]:
     from ray._private import node, services
 
     root = tempfile.gettempdir()
-    directory = tempfile.mkdtemp(
-        prefix="qfleet-", dir=root if len(root.encode()) <= LONGEST_TEMP_ROOT else "/tmp"
-    )
+    directory = tempfile.mkdtemp(prefix="qfleet-", dir=root if len(root.encode()) <= LONGEST_TEMP_ROOT else "/tmp")
     # Workers get settings through the environment, and the janitor's pipe closes only when this process ends.
     command = [sys.executable, "-I", "-S", janitor.__file__, directory]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as sweeper:

@@ -29,9 +29,7 @@ class RayHandle:
 
     def exchange(self, orders: Orders) -> Future[Pulse]:
         learner, self._told_of = self._told_of, self._fleet.learner
-        return self._actor.exchange.remote(
-            orders, None if learner is self._told_of else self._told_of
-        ).future()
+        return self._actor.exchange.remote(orders, None if learner is self._told_of else self._told_of).future()
 
     def learner_state(self) -> Future[LearnerState]:
         return self._actor.learner_state.remote().future()

@@ -70,9 +70,7 @@ class Roster:
         self._placement_checked_at = clock()
 
     def of(self, kind: Kind) -> list[Member]:
-        return sorted(
-            (member for member in self.members if member.kind == kind), key=lambda member: member.index
-        )
+        return sorted((member for member in self.members if member.kind == kind), key=lambda member: member.index)
 
     def tick(self, orders_for: Callable[[Member], Orders], *, hurry: bool = False) -> None:
         self._reconcile()
@@ -88,9 +86,7 @@ class Roster:
             self._check_placement()
 
     def _reconcile(self) -> None:
-        staying = {
-            (member.kind, member.index): member for member in self.members if member.leaving_since is None
-        }
+        staying = {(member.kind, member.index): member for member in self.members if member.leaving_since is None}
         for (kind, index), member in staying.items():
             if index >= self.wanted[kind]:
                 member.leaving_since = self._clock()
@@ -133,9 +129,7 @@ class Roster:
             return None
         if not member.ready:
             waited_s = now - member.launched_at
-            return (
-                f"did not start within {waited_s:.0f} s" if waited_s > self._config.start_timeout_s else None
-            )
+            return f"did not start within {waited_s:.0f} s" if waited_s > self._config.start_timeout_s else None
         limit_s = max(self._config.hang_timeout_s, 10 * (pulse.longest_step_s or 0))
         if member.answer and now - member.asked_at > limit_s:
             return f"was silent for {now - member.asked_at:.0f} s"
@@ -147,9 +141,7 @@ class Roster:
     def _has_left(self, member: Member) -> bool:
         if member.leaving_since is None:
             return False
-        return (
-            member.report.done or not member.ready or self._clock() - member.leaving_since > LEAVE_TIMEOUT_S
-        )
+        return member.report.done or not member.ready or self._clock() - member.leaving_since > LEAVE_TIMEOUT_S
 
     def _remove(self, member: Member, cause: str | None) -> None:
         member.handle.kill()
@@ -173,9 +165,7 @@ class Roster:
             waiting = self._unplaced(kind)
             shortage = self._fleet.shortage(kind, len(waiting)) if waiting else None
             if shortage:
-                self.shortages[kind] = (
-                    f"{len(waiting)} {kind}{'s' * (len(waiting) > 1)} cannot be placed: {shortage}"
-                )
+                self.shortages[kind] = f"{len(waiting)} {kind}{'s' * (len(waiting) > 1)} cannot be placed: {shortage}"
             if kind == "actor" or not waiting:
                 continue
             if now - waiting[0].launched_at > self._config.start_timeout_s:

@@ -45,9 +45,7 @@ def locked(run: RunDir) -> Iterator[None]:
     try:
         lock = filelock.FileLock(run.lock_file).acquire(timeout=1)
     except filelock.Timeout:
-        raise UsageError(
-            f"{run.path} is already being run; end that first with: qfleet stop {run.path}"
-        ) from None
+        raise UsageError(f"{run.path} is already being run; end that first with: qfleet stop {run.path}") from None
     with lock:
         yield
 

@@ -88,9 +88,7 @@ class Shell:
     def _pull(self, have: Version | None) -> Weights | None:
         if self._learner is None or time.monotonic() < self._next_pull:
             return None
-        self._next_pull = time.monotonic() + max(
-            SHORTEST_PULL_PERIOD_S, self._orders.actor_count / PULLS_PER_S
-        )
+        self._next_pull = time.monotonic() + max(SHORTEST_PULL_PERIOD_S, self._orders.actor_count / PULLS_PER_S)
         # A Ray object dies with its owner, so a pull fails whenever the learner is being replaced.
         with contextlib.suppress(ray.exceptions.RayError):
             for reference in ray.get(self._learner.weights.remote(have), timeout=PULL_TIMEOUT_S):

@@ -43,7 +43,5 @@ def unpack(parcel: Parcel, assignment: Assignment) -> Assignment:
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content)
     sys.dont_write_bytecode = True
-    moved = assignment.config.with_references(
-        lambda name: f"{root}{name}" if references.split(name) else name
-    )
+    moved = assignment.config.with_references(lambda name: f"{root}{name}" if references.split(name) else name)
     return replace(assignment, config=moved)

@@ -118,9 +118,7 @@ class Supervisor:
     def _scale(self, count: int) -> None:
         self._roster.wanted["actor"] = count
         if self._fleet.shares_cores and count > self._fleet.cores > 1:
-            self._monitor.event(
-                "note", f"{count} actors share {self._fleet.cores} cores, so each will be slower"
-            )
+            self._monitor.event("note", f"{count} actors share {self._fleet.cores} cores, so each will be slower")
 
     def _assign(self, kind: Kind, index: int) -> Assignment:
         self._progress.launches += 1
@@ -137,9 +135,7 @@ class Supervisor:
             least = max(8 * block, config.replay.min_size // max(1, count))
             allowance = member.orders.allowance
             if member.ready and member.leaving_since is None:
-                allowance = self._ledger.allowance(
-                    member, budget=config.stop.env_steps, actor_count=count, least=least
-                )
+                allowance = self._ledger.allowance(member, budget=config.stop.env_steps, actor_count=count, least=least)
         leave = member.leaving_since is not None or member.kind in self._dismissed
         return Orders(self._ledger.env_steps, self._learner_steps, count, self._shards, allowance, leave)
 
@@ -186,9 +182,7 @@ class Supervisor:
 
     def _dismiss(self, kind: Kind, timeout_s: float) -> None:
         self._dismissed.add(kind)
-        self._until(
-            lambda: all(member.report.done or not member.ready for member in self._roster.of(kind)), timeout_s
-        )
+        self._until(lambda: all(member.report.done or not member.ready for member in self._roster.of(kind)), timeout_s)
 
     def _end(self, state: str) -> None:
         self._roster.wanted["actor"] = 0
@@ -204,14 +198,10 @@ class Supervisor:
         self._until(lambda: not self._keeper.busy, SNAPSHOT_TIMEOUT_S)
         self._checkpoint(None)  # the same weights, with the last evaluation and the time that all this took
         if error := self._keeper.checkpoint_error:
-            raise RunFailed(
-                f"the last checkpoint could not be saved ({error}); resume goes on from the one before it"
-            )
+            raise RunFailed(f"the last checkpoint could not be saved ({error}); resume goes on from the one before it")
 
     def _checkpoint(self, learner: Member | None) -> None:
-        self._keeper.checkpoint(
-            learner, self._current_progress(), self._winner.weights if self._winner else None
-        )
+        self._keeper.checkpoint(learner, self._current_progress(), self._winner.weights if self._winner else None)
         self._until(lambda: not self._keeper.busy, CHECKPOINT_TIMEOUT_S)
 
     def _salvage(self) -> None:
