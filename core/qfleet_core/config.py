@@ -93,7 +93,7 @@ class ExplorationConfig(Section):
 
 
 class ActorsConfig(Section):
-    count: Annotated[Count, Field(le=MAX_ACTORS)] | Auto = "auto"
+    count: Annotated[Whole, Field(ge=0, le=MAX_ACTORS)] | Auto = "auto"
     """Actor processes. Can be edited in RUN/config.yaml while the run is live."""
     envs_per_actor: Annotated[Count, Field(le=4096)] = 16
     """Envs that each actor steps together."""
@@ -163,6 +163,23 @@ class StopConfig(Section):
     """Mean greedy return. The weights that reach it become the run's policy."""
 
 
+class DemosConfig(Section):
+    path: str | None = None
+    """Someone else's experience: a .npz file or a Minari dataset's folder (relative to the config file)."""
+    fraction: Annotated[Positive, Field(lt=1)] = 0.25
+    """The share of each batch that comes from it, once actors run."""
+    pretrain_steps: Annotated[Whole, Field(ge=0)] = 0
+    """Updates on demonstrations alone, before actors take a step."""
+    pretrain_return: Real | None = None
+    """If set, actors also wait until the greedy policy scores this."""
+    margin: Annotated[Real, Field(ge=0)] = 0.8
+    """With actors: how far a demonstrated action's value is pushed above the others (DQfD)."""
+    margin_weight: Annotated[Real, Field(ge=0)] = 1.0
+    """The weight of that margin loss."""
+    cql_weight: Annotated[Real, Field(ge=0)] = 1.0
+    """With actors.count 0: the weight of the penalty on actions that the log does not hold (CQL)."""
+
+
 class CheckpointConfig(Section):
     every_s: Positive = 30.0
     """Seconds between checkpoints of the learner and the counters."""
@@ -206,6 +223,7 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
     stop: StopConfig = StopConfig()
+    demos: DemosConfig = DemosConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     supervisor: SupervisorConfig = SupervisorConfig()
     monitoring: MonitoringConfig = MonitoringConfig()
@@ -222,7 +240,14 @@ class Config(Section):
                 f"stop.eval_return {self.stop.eval_return:g} can never be seen with eval.episodes 0; "
                 "raise eval.episodes or set stop.eval_return to null"
             )
+        if self.actors.count == 0 and not self.demos.path:
+            raise ValueError("actors.count 0 leaves nothing to learn from; raise it, or set demos.path to learn offline")
         return self
+
+    def shape_keys(self) -> dict[str, Any]:
+        """The settings that a learner's saved state depends on. A user's file may move."""
+        network = self.network.model_dump(exclude={"precision"}) | {"name": self.network.name.rpartition(":")[2]}
+        return {f"network.{key}": value for key, value in network.items()} | {"learner.optimizer": self.learner.optimizer}
 
     def references(self) -> list[str]:
         """Every setting that may name the user's own code."""

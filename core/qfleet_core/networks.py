@@ -28,6 +28,9 @@ class QNetwork(nn.Module):
     def values(self, observation: Observation) -> Tensor:
         raise NotImplementedError
 
+    def initial_state(self, batch: int) -> State:
+        return ()
+
     def fit_inputs(self, observation: Observation) -> None:
         """Take input statistics from warm-up observations. They stay fixed afterwards."""
 

@@ -18,6 +18,9 @@ class Predictor:
         self.network.load_arrays(weights.arrays)
         self.version = weights.version
 
+    def reset(self, ended: np.ndarray | None = None) -> None:
+        """Forget the past of these rows, or of all."""
+
     def q_values(self, observation: Arrays) -> np.ndarray:
         """[B, A], minus infinity for actions that the observation's mask forbids."""
         tensors = {name: torch.from_numpy(array) for name, array in observation.items()}

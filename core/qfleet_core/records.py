@@ -82,6 +82,7 @@ class Orders:
     allowance: float = float("inf")
     """The env steps that an actor's incarnation may take in all, or the learner_steps that the learner may reach."""
     leave: bool = False
+    eval_return: float | None = None
 
 
 @dataclass

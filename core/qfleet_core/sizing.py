@@ -3,7 +3,7 @@
 import math
 
 from qfleet_core.config import Config
-from qfleet_core.specs import EnvSpec
+from qfleet_core.specs import EnvSpec, ReplaySpec
 
 LONGEST_BLOCK = 64
 BLOCK_BYTES = 16 << 20
@@ -35,6 +35,10 @@ def learner_threads(config: Config, cores: int) -> int:
     if config.network.name == "mlp" and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24:
         return 1
     return min(16, max(min(cores, 2), cores - int(config.actors.count), cores // 4))
+
+
+def replay_spec(config: Config, spec: EnvSpec) -> ReplaySpec:
+    return spec.transitions
 
 
 def smallest_shard(config: Config) -> int:

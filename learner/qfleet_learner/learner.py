@@ -102,6 +102,7 @@ class Learner:
         report = self._meter.report(learner_steps=self._update.learner_steps)
         if self._device.type == "cuda":
             report.gauges["gpu_bytes"] = torch.cuda.memory_reserved(self._device)
+            report.gauges["gpu_total_bytes"] = torch.cuda.get_device_properties(self._device).total_memory
         report.done = self._done
         return report
 
