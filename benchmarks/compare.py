@@ -90,9 +90,7 @@ def _python(venv: str) -> str:
     directory, requirements = HERE / ".venvs" / venv, HERE / "peers" / REQUIREMENTS[venv]
     python, installed = directory / "bin" / "python", directory / "installed.txt"
     if not installed.exists() or installed.read_text() != requirements.read_text():
-        base = (
-            sys.executable if venv != "reverb" or sys.version_info < (3, 12) else shutil.which("python3.11")
-        )
+        base = sys.executable if venv != "reverb" or sys.version_info < (3, 12) else shutil.which("python3.11")
         if not base:
             sys.exit("Reverb has no build for Python 3.12 or later; put python3.11 on the PATH")
         print(f"installing {requirements.name} into {directory}", file=sys.stderr, flush=True)
@@ -115,9 +113,7 @@ def _without_network() -> list[str]:
 
 def _run(command: Sequence[str]) -> Figures:
     pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, cwd=HERE.parent, stdout=pipe, stderr=pipe, text=True, process_group=0
-    ) as process:
+    with subprocess.Popen(command, cwd=HERE.parent, stdout=pipe, stderr=pipe, text=True, process_group=0) as process:
         try:
             output, errors = process.communicate(timeout=RUN_TIMEOUT_S)
         finally:

@@ -39,9 +39,7 @@ def blocks(episodes: list[workload.Episode], vector_steps: int = BLOCK_VECTOR_ST
     """Blocks as an actor makes them: a run of steps from each env, at unrelated points of play."""
     overlap = workload.WINDOW - 1
     runs = [
-        workload.Episode(
-            frames[start : start + vector_steps + overlap], scalars[start : start + vector_steps]
-        )
+        workload.Episode(frames[start : start + vector_steps + overlap], scalars[start : start + vector_steps])
         for frames, scalars in episodes
         for start in range(0, len(scalars), vector_steps)
     ]

@@ -98,9 +98,7 @@ def main() -> None:
     refuse_default_route("Reverb's server listens on all interfaces without authentication")
     with server_process(args.capacity) as (address, pid):
         episodes = workload.load_episodes(args.frames, args.capacity)
-        figures = workload.measure(
-            lambda: ReverbReplay(address), episodes, storing_pid=pid, seconds=args.seconds
-        )
+        figures = workload.measure(lambda: ReverbReplay(address), episodes, storing_pid=pid, seconds=args.seconds)
     report("dm-reverb", figures)
 
 

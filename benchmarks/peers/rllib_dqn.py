@@ -51,9 +51,7 @@ class FusedAdamLearner(DQNTorchLearner):
     def configure_optimizers_for_module(self, module_id: str, config: DQNConfig) -> None:
         params = self.get_parameters(self.module[module_id])
         optimizer = torch.optim.Adam(params, fused=True)
-        self.register_optimizer(
-            module_id=module_id, optimizer=optimizer, params=params, lr_or_lr_schedule=config.lr
-        )
+        self.register_optimizer(module_id=module_id, optimizer=optimizer, params=params, lr_or_lr_schedule=config.lr)
 
 
 def channels_last_atari(env_id: str) -> gym.vector.VectorEnv:

@@ -130,7 +130,7 @@ def _write_patches(frame: np.ndarray, base: np.ndarray, out: int, scratch: np.nd
             store16(header, REPEAT | repeats)
         cursor = position
     copy(payload, header, headers_end - header)
-    return payload - out + headers_end - header
+    return int(payload - out + headers_end - header)
 
 
 @njit(cache=True, nogil=True)

@@ -27,7 +27,7 @@ class Server:
         self.shard, self._access = shard, access
         options = [*wire.OPTIONS, ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(threads, "replay"), options=options)
-        calls = {
+        calls: dict[str, Callable[[Any, Any], None]] = {
             "Insert": self._insert,
             "Sample": self._sample,
             "UpdatePriorities": self._update_priorities,
