@@ -1,13 +1,39 @@
 """Layers that compute in their input's dtype, whatever dtype their parameters are kept in."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+LARGE_PRODUCT = 1 << 23
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """torch gives float32 matrix products to MKL, which on AMD processors runs at half oneDNN's speed."""
+
+    @staticmethod
+    def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _OneDnnLinear.product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        (x, weight), (grad,), product = ctx.saved_tensors, grads, _OneDnnLinear.product
+        return product(grad, weight.T) if ctx.needs_input_grad[0] else None, product(grad.T, x.T), grad.sum(dim=0)
+
 
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        on_mkl = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
+        if on_mkl and x.ndim == 2 and len(x) * weight.numel() >= LARGE_PRODUCT and torch.backends.mkldnn.is_available():
+            return _OneDnnLinear.apply(x, weight, bias)
+        return functional.linear(x, weight, bias)
 
 
 class Conv(nn.Conv2d):

@@ -1,13 +1,25 @@
-"""`file.py:Name` references to the user's own code."""
+"""References to the user's own code: `file.py:Name`, or `module:Name` for what is installed."""
 
 import hashlib
+import importlib
 import importlib.util
+import site
 import sys
+import sysconfig
 import traceback
+from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from qfleet_core.errors import UsageError
+
+IMPORTING: ContextVar[str | None] = ContextVar("IMPORTING", default=None)
+"""The file or module whose top-level code is running on a reference's behalf."""
+LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+_imported: dict[Path, ModuleType] = {}
+_module_names: set[str] = set()
 
 
 def split(reference: str) -> tuple[Path, str] | None:
@@ -16,57 +28,109 @@ def split(reference: str) -> tuple[Path, str] | None:
     return (Path(file), name) if file.endswith(".py") else None
 
 
+def is_installed(path: str | Path) -> bool:
+    return any(Path(path).is_relative_to(folder) for folder in LIBRARIES)
+
+
 def anchor(reference: str, directory: Path) -> str:
-    """The reference with its file made absolute. Other text is returned as it is."""
-    parts = split(reference)
-    return f"{(directory / parts[0].expanduser()).resolve()}:{parts[1]}" if parts else reference
+    """The reference as a process with another folder and search path can follow it. Other text stays as it is.
+
+    A file becomes absolute, and a module that is not installed becomes its file.
+    """
+    if parts := split(reference):
+        return f"{(directory / parts[0].expanduser()).resolve()}:{parts[1]}"
+    module, _, name = reference.rpartition(":")
+    if all(part.isidentifier() for part in module.split(".")):
+        for folder in directory, *(Path(entry).resolve() for entry in (".", *sys.path)):
+            stem = folder.joinpath(*module.split("."))
+            for file in stem / "__init__.py", stem.with_suffix(".py"):
+                if file.is_file() and not is_installed(file):
+                    return f"{file.resolve()}:{name}"
+    return reference
+
+
+def root(file: Path) -> Path:
+    """The folder from which a file is imported: its own, or the one above the packages that hold it."""
+    return next((folder for folder in file.parents if not (folder / "__init__.py").is_file()), file.parent)
+
+
+def module_of(reference: str) -> ModuleType:
+    where = reference.rpartition(":")[0]
+    if (file := Path(where)) in _imported:
+        return _imported[file]
+    if split(reference) and not file.is_file():
+        raise UsageError(f"{reference}: there is no file {file}")
+    token, known = IMPORTING.set(where), set(sys.modules)
+    try:
+        if split(reference):
+            return _imported.setdefault(file, _import(file.resolve()))
+        return importlib.import_module(where)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{where} could not be imported: {explain(error)}") from error
+    finally:
+        IMPORTING.reset(token)
+        if split(reference):
+            beside = root(file.resolve())
+            _module_names.update(name for name in sys.modules.keys() - known if _lies_in(sys.modules[name], beside))
+
+
+def _lies_in(module: ModuleType, folder: Path) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return file is not None and Path(file).is_relative_to(folder) and not is_installed(file) and not _is_ours(file)
+
+
+def _is_ours(file: str) -> bool:
+    packages = Path(file).relative_to(root(Path(file))).parts
+    return packages[0] in ("qfleet", "qfleet_actor", "qfleet_core", "qfleet_learner", "qfleet_replay")
+
+
+def _import(file: Path) -> ModuleType:
+    # Last on the search path, so that the user's random.py shadows nothing, yet their files find each other.
+    sys.path += [
+        folder for folder in dict.fromkeys(map(str, (root(file), file.parent, Path.cwd()))) if folder not in sys.path
+    ]
+    importlib.invalidate_caches()
+    top, *inner = (part for part in file.relative_to(root(file)).with_suffix("").parts if part != "__init__")
+    top_file = file if root(file) == file.parent else root(file) / top / "__init__.py"
+    found = importlib.util.find_spec(top) if top.isidentifier() and top != "__main__" else None
+    if not (found and found.origin and Path(found.origin).resolve() == top_file):
+        top = f"_qfleet_user_{hashlib.sha256(bytes(top_file)).hexdigest()[:12]}"  # its own name is taken
+        if top not in sys.modules:
+            _execute(top_file, top)
+    return importlib.import_module(".".join([top, *inner]))
+
+
+def _execute(file: Path, name: str) -> None:
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+
+
+def forget() -> None:
+    """Have references read their files again, as a new process would. A long-lived caller may have edited them."""
+    _imported.clear()
+    while _module_names:
+        sys.modules.pop(_module_names.pop(), None)
 
 
 def load(reference: str) -> Any:
-    parts = split(reference)
-    assert parts is not None
-    file, name = parts
-    if not file.is_file():
-        raise UsageError(f"{reference}: there is no file {file}")
-    # The name is private so that a file called env.py or random.py shadows nothing.
-    module_name = f"_qfleet_user_{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
-    if module_name not in sys.modules:
-        _import(file, module_name)
-    module = sys.modules[module_name]
+    module = module_of(reference)
+    where, _, name = reference.rpartition(":")
     if not hasattr(module, name):
-        classes = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module_name]
-        raise UsageError(f"{file} defines no {name!r}; it defines: {', '.join(classes) or 'nothing'}")
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise UsageError(f"{where} defines no {name!r}; it defines: {', '.join(own) or 'nothing'}")
     return getattr(module, name)
-
-
-def _import(file: Path, module_name: str) -> None:
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    spec = importlib.util.spec_from_file_location(module_name, file)
-    assert spec is not None and spec.loader is not None
-    sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        del sys.modules[module_name]
-        raise UsageError(f"{file} could not be imported: {explain(error)}") from error
 
 
 def explain(error: BaseException) -> str:
     """One line for an exception from the user's code, with the innermost place outside any library."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not any(part in f.filename for part in ("site-packages", "qfleet_", "<frozen"))]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<frozen")]
+    own = [frame for frame in frames if not is_installed(frame.filename) and not _is_ours(frame.filename)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
-
-
-def name(thing: Any) -> str:
-    """The reference by which another process finds this class or function. Text is returned as it is."""
-    if isinstance(thing, str):
-        return thing
-    file = getattr(sys.modules.get(getattr(thing, "__module__", "")), "__file__", None)
-    if not file or not getattr(thing, "__qualname__", "<").isidentifier():
-        raise UsageError(
-            f"{thing!r} cannot be imported by the run's processes; pass a class defined at the top level of a .py file"
-        )
-    return f"{Path(file).resolve()}:{thing.__qualname__}"
+    kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+    return f"{kind}{' '.join(str(error).split())}{place}"

@@ -29,12 +29,12 @@ def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
 
 
 def learner_threads(config: Config, cores: int) -> int:
-    """Small networks gain nothing from threads. On a small machine the learner uses the actors' idle cores."""
+    """The most that the update can use. Small networks gain nothing from threads."""
     if config.learner.threads != "auto":
         return config.learner.threads
     if config.network.name == "mlp" and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24:
         return 1
-    return min(16, max(min(cores, 2), cores - int(config.actors.count), cores // 4))
+    return min(16, cores)
 
 
 def replay_spec(config: Config, spec: EnvSpec) -> ReplaySpec:

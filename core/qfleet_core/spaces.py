@@ -31,21 +31,59 @@ def leaves_of(space: spaces.Space, path: tuple[str | int, ...] = (), stack: int 
     else:
         where = f" at {'/'.join(map(str, path))}" if path else ""
         raise UsageError(
-            f"the observation space has a {type(space).__name__}{where}, which has no fixed size; "
+            f"the observation space has a {type(space).__name__}{where}, which is not a fixed array of numbers; "
             "use Box, Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of them"
         )
 
 
 def to_arrays(spec: EnvSpec, observation: Any, mask: Any = None) -> Arrays:
     """The named arrays of one observation or of a batch, in the spec's dtypes."""
-    arrays = {leaf.name: np.asarray(reduce(getitem, leaf.path, observation), leaf.field.dtype) for leaf in spec.leaves}
+    arrays = {leaf.name: cast(leaf, part_at(observation, leaf.path)) for leaf in spec.leaves}
     if mask is None and spec.mask_source == "observation":
         mask = observation[ACTION_MASK]
     if mask is not None:
-        legal = np.asarray(mask, bool)
-        # A step with nothing legal still needs an action and a finite value, so it allows everything.
-        arrays[ACTION_MASK] = legal | ~legal.any(axis=-1, keepdims=True)
+        arrays[ACTION_MASK] = legal_actions(mask)
     return arrays
+
+
+def cast(leaf: Leaf, values: Any) -> np.ndarray:
+    """The values in the leaf's dtype. Floats are rounded to float32; no other value may change."""
+    given = np.asarray(values)
+    if given.dtype == leaf.field.dtype or leaf.field.dtype == "float32":
+        return given.astype(leaf.field.dtype, copy=False)
+    with np.errstate(invalid="ignore"):
+        array = given.astype(leaf.field.dtype)
+    if (changed := array != given).any():
+        raise UsageError(
+            f"the {leaf.name} holds {given[changed][0]}, which its space's {leaf.field.dtype} cannot; "
+            "give the space a dtype that fits"
+        )
+    return array
+
+
+def legal_actions(mask: Any) -> np.ndarray:
+    """A step with nothing legal still needs an action and a finite value, so it allows everything."""
+    legal = np.asarray(mask, bool)
+    return legal | ~legal.any(axis=-1, keepdims=True)
+
+
+def check_batch(spec: EnvSpec, arrays: Arrays) -> None:
+    """Refuse shapes other than the spaces', and categories outside them, which would be encoded as others."""
+    for leaf in spec.leaves:
+        array = arrays[leaf.name]
+        if array.shape[1:] != leaf.field.shape:
+            raise UsageError(f"the {leaf.name} has shape {array.shape[1:]}, and its space has {leaf.field.shape}")
+        if leaf.kind == "categories":
+            offsets = array.reshape(len(array), -1) - leaf.first_category
+            if (outside := (offsets < 0) | (offsets >= leaf.category_counts)).any():
+                raise UsageError(f"the {leaf.name} {array[outside.any(axis=1)][0]} is outside its observation space")
+    if ACTION_MASK in arrays and (shape := arrays[ACTION_MASK].shape[1:]) != (spec.actions,):
+        raise UsageError(f"the action_mask has shape {shape}, expected one flag for each of {spec.actions} actions")
+
+
+def part_at(nested: Any, path: tuple[str | int, ...]) -> Any:
+    """What a leaf's path leads to, in a space or in an observation."""
+    return reduce(getitem, path, nested)
 
 
 def describe(space: spaces.Space) -> dict[str, Any]:
@@ -66,7 +104,7 @@ def describe(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
-        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist(), "dtype": str(space.dtype)}
     assert isinstance(space, spaces.MultiBinary)
     return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
 
@@ -87,5 +125,5 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
         case {"type": "Discrete", "n": n, "start": start}:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
-            return spaces.MultiDiscrete(nvec, start=start)
+            return spaces.MultiDiscrete(nvec, description["dtype"], start=start)
     return spaces.MultiBinary(description["n"])

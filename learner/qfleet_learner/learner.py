@@ -12,6 +12,7 @@ from qfleet_core.records import LearnerState, Orders, Report, Version, Weights
 from qfleet_core.specs import OBSERVATION, Arrays, EnvSpec
 from qfleet_learner.batches import Tensors, stacks
 from qfleet_learner.pipeline import Pipeline
+from qfleet_learner.threads import ThreadShare
 from qfleet_learner.update import Update, choose_device, to_arrays
 from qfleet_replay.client import Connections
 
@@ -34,6 +35,8 @@ class Learner:
         self._update = Update(config, spec, self._device)
         self._meter = Meter()
         self._pipeline = Pipeline(config, spec, self._device, connections, self._meter, threaded=threaded)
+        shares_cores = threaded and config.learner.threads == "auto" and self._device.type == "cpu"
+        self._threads = ThreadShare(torch.get_num_threads()) if shares_cores else None
         self._orders, self._done = Orders(), False
         self._live = self._update.online.state_dict()
         self._published: tuple[Version, Tensors] | None = None
@@ -59,6 +62,8 @@ class Learner:
         if group is None:
             return False
         slot, before = group.slot, update.learner_steps
+        if self._threads:
+            self._threads.adjust()
         slot.acquire()
         if not before:
             update.online.fit_inputs(stacks(slot.tensors, OBSERVATION))

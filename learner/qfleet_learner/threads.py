@@ -1,0 +1,34 @@
+"""How many threads a learner on a CPU computes with."""
+
+import time
+
+import psutil
+import torch
+
+PERIOD_S = 0.5
+
+
+class ThreadShare:
+    """Takes the cores that other processes leave, and no more.
+
+    An operation ends when its slowest thread does, so a thread that must share a core makes the update slower than
+    having no such thread. What actors leave depends on the env, the ratio and the moment, so it is measured.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._last = self._reading()
+        torch.set_num_threads(1)
+
+    @staticmethod
+    def _reading() -> tuple[float, float]:
+        """The time, and the CPU seconds so far that were either idle or this process's."""
+        process, cpus = psutil.Process(), psutil.cpu_times(percpu=True)
+        allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(len(cpus))
+        return time.monotonic(), time.process_time() + sum(cpu.idle for i, cpu in enumerate(cpus) if i in allowed)
+
+    def adjust(self) -> None:
+        if self._most > 1 and time.monotonic() - self._last[0] >= PERIOD_S:
+            before, self._last = self._last, self._reading()
+            free = (self._last[1] - before[1]) / (self._last[0] - before[0])
+            torch.set_num_threads(max(1, min(self._most, round(free))))
