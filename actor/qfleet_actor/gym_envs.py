@@ -1,6 +1,8 @@
-"""Any Gymnasium env with discrete actions, on Gymnasium's vector env."""
+"""Any Gymnasium env with discrete actions, several at a time.
 
-import copy
+Gymnasium's vector envs spend longer on merging infos and stacking leaves than a small env does on its step.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,14 @@ from qfleet_actor.envs import Step
 from qfleet_core import spaces
 from qfleet_core.errors import NotFinite, UsageError
 from qfleet_core.meter import Meter
-from qfleet_core.specs import ACTION_MASK, Arrays, EnvSpec
+from qfleet_core.specs import ACTION_MASK, OBSERVATION, Arrays, EnvSpec
+
+Row = list[np.ndarray]
+"""Copies of one observation's leaves, followed by the info's mask if the env gives one."""
+
+
+def observes_mask(space: gym.Space) -> bool:
+    return isinstance(space, gym.spaces.Dict) and ACTION_MASK in space.spaces
 
 
 def spec_of(env: gym.Env) -> EnvSpec:
@@ -22,44 +31,24 @@ def spec_of(env: gym.Env) -> EnvSpec:
             f"the action space is {actions}, and value-based agents need Discrete actions; "
             "give the env a list of choices, for example with the DiscretizeAction wrapper in env.wrappers"
         )
-    mask_is_observed = isinstance(space, gym.spaces.Dict) and ACTION_MASK in space.spaces
     leaves = tuple(spaces.leaves_of(space))
-    _, info = env.reset(seed=0)
-    source: Any = "observation" if mask_is_observed else "info" if ACTION_MASK in info else None
+    first = env.reset(seed=0)
+    if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+        raise UsageError(f"the env's reset() gave a {type(first).__name__}; it should return (observation, info)")
+    source: Any = "observation" if observes_mask(space) else "info" if ACTION_MASK in first[1] else None
     return EnvSpec(leaves, int(actions.n), int(actions.start), source, None, spaces.describe(space))
 
 
-class _Tap(gym.Wrapper):
-    """Keeps what is needed of each info and hands on an empty one: merging infos costs more than many a step."""
-
-    def __init__(self, env: gym.Env, spec: EnvSpec, logged: tuple[str, ...], meter: Meter) -> None:
-        super().__init__(env)
-        self._masked, self._logged, self._meter = spec.mask_source == "info", logged, meter
-        self._unmasked = spec.mask_source is None
-        self.mask: Any = None
-        self.final: tuple[Any, Any] = (None, None)
+class MaskInInfo(gym.Wrapper):
+    """Repeats an observed mask in the info, where a wrapper that reshapes observations cannot hide it."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        if self._masked:
-            self.mask = np.array(info[ACTION_MASK])
-        return observation, {}
+        return observation, {ACTION_MASK: observation[ACTION_MASK], **info}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if self._masked and not (terminated and ACTION_MASK not in info):
-            self.mask = np.array(info[ACTION_MASK])
-        elif self._unmasked and ACTION_MASK in info:
-            raise UsageError("step() gives an action_mask but reset() does not; return it from both")
-        for key in self._logged:
-            if key in info:
-                self._meter.count(**{f"info/{key}": float(info[key]), f"info_count/{key}": 1})
-        if terminated or truncated:
-            self.final = (
-                copy.deepcopy(observation),
-                self.mask,
-            )  # the reset that follows may reuse the env's arrays
-        return observation, reward, terminated, truncated, {}
+        return observation, reward, terminated, truncated, {ACTION_MASK: observation[ACTION_MASK], **info}
 
 
 class GymEnvs:
@@ -71,40 +60,69 @@ class GymEnvs:
         logged: tuple[str, ...],
         meter: Meter,
     ) -> None:
-        self.count, self._spec = len(seeds), spec
-        self._seeds: list[int | None] | None = seeds.tolist()
-        self._envs = gym.vector.SyncVectorEnv(
-            [lambda: _Tap(make(), spec, logged, meter)] * self.count,
-            copy=False,
-            autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
-        )
-        self._taps: list[Any] = self._envs.envs
+        self.count, self._spec, self._logged, self._meter = len(seeds), spec, logged, meter
+        self._seeds: list[int | None] = seeds.tolist()
+        self._paths = [leaf.path for leaf in spec.leaves]
+        self._envs = [make() for _ in seeds]
 
     def reset(self) -> Arrays:
-        observation, _ = self._envs.reset(seed=self._seeds)
-        self._seeds = None
-        return self._arrays(observation, [tap.mask for tap in self._taps])
+        seeds, self._seeds = self._seeds, [None] * self.count
+        return self._stack([self._row(*env.reset(seed=seed)) for env, seed in zip(self._envs, seeds, strict=True)])
 
     def step(self, actions: np.ndarray) -> Step:
-        observation, reward, terminated, truncated, _ = self._envs.step(actions + self._spec.first_action)
-        if not np.isfinite(reward).all():
-            raise NotFinite(f"the env gave the reward {reward[~np.isfinite(reward)][0]}")
-        final: Arrays = {}
-        if lasts := [self._taps[index].final for index in (terminated | truncated).nonzero()[0]]:
-            rows = [spaces.to_arrays(self._spec, *last) for last in lasts]
-            final = _finite({name: np.array([row[name] for row in rows]) for name in rows[0]})
-        return Step(self._arrays(observation, [tap.mask for tap in self._taps]), reward, terminated, truncated, final)
+        rows, finals = [], []
+        rewards, terminations, truncations = np.empty(self.count), *np.zeros((2, self.count), bool)
+        for index, action in enumerate((actions + self._spec.first_action).tolist()):
+            env = self._envs[index]
+            observation, rewards[index], terminated, truncated, info = env.step(action)
+            if self._logged:
+                self._log(info)
+            if terminated or truncated:
+                terminations[index], truncations[index] = terminated, truncated
+                finals.append(self._row(observation, info, terminated))
+                observation, info = env.reset()
+            rows.append(self._row(observation, info))
+        if not np.isfinite(rewards).all():
+            raise NotFinite(f"the env gave the reward {rewards[~np.isfinite(rewards)][0]}")
+        return Step(self._stack(rows), rewards, terminations, truncations, self._stack(finals) if finals else {})
 
-    def _arrays(self, observation: Any, masks: list[Any]) -> Arrays:
-        arrays = spaces.to_arrays(self._spec, observation, masks if self._spec.mask_source == "info" else None)
-        return _finite({name: array.copy() for name, array in arrays.items()})
+    def _log(self, info: dict[str, Any]) -> None:
+        for key in self._logged:
+            if key in info:
+                try:
+                    value = float(info[key])
+                except (TypeError, ValueError):
+                    raise UsageError(f"env.log_info names {key}, which is {info[key]!r} and not a number") from None
+                if np.isfinite(value):
+                    self._meter.count(**{f"info/{key}": value, f"info_count/{key}": 1})
+
+    def _row(self, observation: Any, info: dict[str, Any], terminated: bool = False) -> Row:
+        row = []
+        for path in self._paths:
+            part = observation
+            for key in path:
+                part = part[key]
+            row.append(np.array(part))  # the env may write its next observation into the same array
+        if self._spec.mask_source == "info":
+            if ACTION_MASK not in info and not terminated:
+                raise UsageError("the env gave an action_mask in one info and none in a later one; give it every time")
+            row.append(np.array(info[ACTION_MASK]) if ACTION_MASK in info else np.ones(self._spec.actions, bool))
+        elif ACTION_MASK in info and not self._spec.mask_source:
+            raise UsageError("the env's step() gives an action_mask but its reset() does not; return it from both")
+        return row
+
+    def _stack(self, rows: list[Row]) -> Arrays:
+        spec, columns = self._spec, list(zip(*rows, strict=True))
+        arrays = {leaf.name: spaces.cast(leaf, column) for leaf, column in zip(spec.leaves, columns, strict=False)}
+        for name, array in arrays.items():
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise NotFinite(f"the env gave an {name} that holds {array[~np.isfinite(array)][0]}")
+        if spec.mask_source:
+            mask = columns[-1] if spec.mask_source == "info" else arrays[f"{OBSERVATION}/{ACTION_MASK}"]
+            arrays[ACTION_MASK] = spaces.legal_actions(mask)
+        spaces.check_batch(spec, arrays)
+        return arrays
 
     def close(self) -> None:
-        self._envs.close()
-
-
-def _finite(arrays: Arrays) -> Arrays:
-    for name, array in arrays.items():
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise NotFinite(f"the env gave an {name} that holds {array[~np.isfinite(array)][0]}")
-    return arrays
+        for env in self._envs:
+            env.close()

@@ -1,7 +1,10 @@
 """From the `env` section of a config to running environments."""
 
+import difflib
+import inspect
 import pkgutil
 import random
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 
@@ -10,15 +13,16 @@ import numpy as np
 
 from qfleet_actor import atari
 from qfleet_actor.envs import Envs
-from qfleet_actor.gym_envs import GymEnvs, spec_of
+from qfleet_actor.gym_envs import GymEnvs, MaskInInfo, observes_mask, spec_of
 from qfleet_core import references
-from qfleet_core.config import EnvConfig
+from qfleet_core.config import EnvConfig, WrapperConfig
 from qfleet_core.errors import UsageError
 from qfleet_core.meter import Meter
 from qfleet_core.specs import EnvSpec
 
 # Gymnasium's own advice for these names a pip command that is not ours.
-EXTRAS = {"Box2D": "box2d"}
+EXTRAS = {"Box2D": "box2d", "'minatar": "minatar", "pygame": "video"}
+FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def seed_global_generators(rng: np.random.Generator) -> None:
@@ -27,37 +31,101 @@ def seed_global_generators(rng: np.random.Generator) -> None:
     np.random.seed(rng.integers(2**32))
 
 
+def _suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
+    spellings = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(name.lower(), spellings, 1)
+    return f"did you mean {spellings[close[0]]}?" if close else otherwise
+
+
+def _source(env_id: str) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
+    """The registration that an id stands for, or the class or function that it names."""
+    where, _, name = env_id.rpartition(":")
+    if where and (hasattr(references.module_of(env_id), name) or (name.isidentifier() and not _registration(name))):
+        return references.load(env_id)
+    if name.endswith(".py"):
+        raise UsageError(f"env.id {name} names a file but nothing in it; write {name}:Class")
+    if name.startswith("MinAtar/") and name not in gym.registry:
+        pkgutil.resolve_name("minatar.gym:register_envs")()
+    if not (registered := _registration(name)):
+        advice = _suggestion(name, gym.registry, "for an env of your own, write file.py:Class or module:Id")
+        raise UsageError(f"env.id {env_id} is not a registered Gymnasium id; {advice}")
+    return registered
+
+
+def _registration(name: str) -> gym.envs.registration.EnvSpec | None:
+    """As in Gymnasium, an id with no version means the newest."""
+    versions = (spec for key, spec in gym.registry.items() if key.rpartition("-v")[0] == name)
+    return gym.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _wrapped(env: gym.Env, wrapper: WrapperConfig) -> gym.Env:
+    if ":" in wrapper.name:
+        return references.load(wrapper.name)(env, **wrapper.kwargs)
+    if wrapper.name not in gym.wrappers.__all__:
+        advice = _suggestion(wrapper.name, gym.wrappers.__all__, "for one of your own, write file.py:Class")
+        raise UsageError(f"env.wrappers names {wrapper.name}, which is not in gymnasium.wrappers; {advice}")
+    # Gymnasium insists on tuples for shapes, and YAML has only lists.
+    kwargs = {key: tuple(value) if isinstance(value, list) else value for key, value in wrapper.kwargs.items()}
+    return getattr(gym.wrappers, wrapper.name)(env, **kwargs)
+
+
 def make_env(config: EnvConfig, max_episode_steps: int | None = None, **extra: Any) -> gym.Env:
     """One env with its wrappers. Atari games are made by `make_envs` alone."""
-    if config.id.startswith("MinAtar/") and config.id not in gym.registry:
-        pkgutil.resolve_name("minatar.gym:register_envs")()
-    if references.split(config.id):
-        env = references.load(config.id)(**config.kwargs | extra)
-    else:
-        env = gym.make(config.id, disable_env_checker=True, **config.kwargs | extra)
+    source, kwargs = _source(config.id), config.model_dump()["kwargs"] | extra  # a copy, which the env may change
+    env = source(**kwargs) if callable(source) else gym.make(source.id, **{"disable_env_checker": True} | kwargs)
     if not isinstance(env, gym.Env):
         raise UsageError(f"env.id {config.id} gives a {type(env).__name__}, which is not a gymnasium.Env")
+    if config.wrappers and observes_mask(env.observation_space):
+        env = MaskInInfo(env)
     for wrapper in config.wrappers:
-        name = wrapper.name if ":" in wrapper.name else f"gymnasium.wrappers:{wrapper.name}"
-        env = (references.load(name) if references.split(name) else pkgutil.resolve_name(name))(env, **wrapper.kwargs)
+        env = _wrapped(env, wrapper)
     return gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env
 
 
+def _checked_kwargs(config: EnvConfig) -> dict[str, Any]:
+    """Held against the constructor's signature: `no` is a word in YAML, and an env would take it for true."""
+    source: Any = _source(config.id)
+    parameters: dict[str, inspect.Parameter] = {}
+    if not callable(source):
+        parameters |= {key: value for key, value in inspect.signature(gym.make).parameters.items() if key != "kwargs"}
+        source = source.entry_point if callable(source.entry_point) else pkgutil.resolve_name(source.entry_point)
+    parameters |= inspect.signature(source).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    kwargs = dict(config.kwargs)
+    for key, value in config.kwargs.items():
+        if not (parameter := parameters.get(key)):
+            if not takes_any:
+                advice = _suggestion(key, parameters, f"it takes: {', '.join(parameters) or 'none'}")
+                raise UsageError(f"env.kwargs.{key} is not an argument of {config.id}; {advice}")
+        elif isinstance(value, str) and (isinstance(parameter.default, bool) or parameter.annotation in (bool, "bool")):
+            if value.lower() not in FLAG_WORDS:
+                raise UsageError(f"env.kwargs.{key} is the text {value!r}; expected true or false, without quotes")
+            kwargs[key] = FLAG_WORDS[value.lower()]
+    return kwargs
+
+
 def describe_env(config: EnvConfig) -> tuple[EnvConfig, EnvSpec]:
-    """The config with every Atari setting written out, and the env's spec."""
+    """The config with its kwargs as the env gets them, every Atari setting included, and the env's spec."""
     try:
         if registered := atari.registration(config.id):
             chosen = atari.settings(config, registered)
             with closing(atari.AtariEnvs(registered["game"], chosen, np.zeros(1, np.int32))) as envs:
                 return config.model_copy(update={"kwargs": chosen}), envs.spec()
+        if config.kwargs:
+            config = config.model_copy(update={"kwargs": _checked_kwargs(config)})
         with make_env(config) as env:
             return config, spec_of(env)
     except UsageError:
         raise
     except Exception as error:
-        extra = next((name for module, name in EXTRAS.items() if module in str(error)), None)
-        cause = f"it needs an extra: pip install 'qfleet[{extra}]'" if extra else references.explain(error)
-        raise UsageError(f"env.id {config.id} could not be made: {cause}") from error
+        raise UsageError(f"env.id {config.id} could not be made: {cause_of(error)}") from error
+
+
+def cause_of(error: Exception) -> str:
+    """One line on why an env failed, which names the extra to install where that is the reason."""
+    missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
+    extra = next((name for module, name in EXTRAS.items() if missing and module in str(error)), None)
+    return f"it needs an extra: pip install 'qfleet[{extra}]'" if extra else references.explain(error)
 
 
 def make_envs(

@@ -75,8 +75,8 @@ def module_of(reference: str) -> ModuleType:
 
 
 def _lies_in(module: ModuleType, folder: Path) -> bool:
-    file = getattr(module, "__dict__", {}).get("__file__")
-    return file is not None and Path(file).is_relative_to(folder) and not is_installed(file) and not _is_ours(file)
+    file = getattr(module, "__dict__", {}).get("__file__") or ""
+    return file.endswith(".py") and Path(file).is_relative_to(folder) and not is_installed(file) and not _is_ours(file)
 
 
 def _is_ours(file: str) -> bool:
