@@ -6,28 +6,37 @@ from typing import TYPE_CHECKING, Any
 from qfleet_core.errors import RunFailed, UsageError
 
 if TYPE_CHECKING:
-    from qfleet.api import resume, start, train
+    from qfleet.api import check, resume, start, train, train_seeds
     from qfleet.control import Run, Status
+    from qfleet.exporting import export
     from qfleet.policy import Policy, load_policy
-    from qfleet.scoring import evaluate
+    from qfleet.scoring import Score, evaluate
+    from qfleet.video import record_video
 
 _MODULES = {
-    "api": ["resume", "start", "train"],
+    "api": ["check", "resume", "start", "train", "train_seeds"],
     "control": ["Run", "Status"],
+    "exporting": ["export"],
     "policy": ["Policy", "load_policy"],
-    "scoring": ["evaluate"],
+    "scoring": ["Score", "evaluate"],
+    "video": ["record_video"],
 }
 __all__ = [
     "Policy",
     "Run",
     "RunFailed",
+    "Score",
     "Status",
     "UsageError",
+    "check",
     "evaluate",
+    "export",
     "load_policy",
+    "record_video",
     "resume",
     "start",
     "train",
+    "train_seeds",
 ]
 
 
@@ -36,3 +45,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(importlib.import_module(f"qfleet.{module}"), name)
     raise AttributeError(f"module 'qfleet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

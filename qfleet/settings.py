@@ -1,8 +1,10 @@
 """Configs from presets, files and overrides, and back to YAML."""
 
+import datetime
 import difflib
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+from ruamel.yaml.reader import ReaderError
 
 from qfleet import presets
 from qfleet_core import references
@@ -33,20 +36,45 @@ def _keys(model: type[BaseModel], prefix: str = "") -> Iterable[str]:
 KEYS = tuple(_keys(Config))
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 OPEN_KEYS = "env.kwargs", "network.kwargs"
+CODE_KEYS = "env.id", "network.name", "env.wrappers"
+OTHER_NAMES = {
+    "lr": "learning_rate",
+    "discount": "gamma",
+    "buffer_size": "capacity",
+    "learning_starts": "min_size",
+    "num_actors": "count",
+    "total_timesteps": "stop.env_steps",
+    "steps": "stop.env_steps",
+    "name": "id",
+}
+
+
+class _Constructor(SafeConstructor):
+    def construct_number(self, node: Any) -> float:
+        """1e6 is a whole number, as it is to whoever typed it: their env may count with it."""
+        number = self.construct_yaml_float(node)
+        return int(number) if re.fullmatch(r"[-+]?\d+[eE]\+?\d+", node.value) and abs(number) < 1e16 else number
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_number)
 
 
 def parse(text: str | bytes, where: str) -> Any:
     """YAML 1.2, in which 1e-4 is a number and `no` is a word."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return yaml.load(text)
     except DuplicateKeyError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{where}{line}: {str(error.problem).partition(' with value')[0]}; keep one") from None
     except (YAMLError, ValueError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        cause = " ".join(str(problem or error).split()).replace(
-            "character '\\t'", "a tab; indent with spaces. It is one"
-        )
+        cause = " ".join(str(problem or error).split())
+        if "'\\t'" in cause:
+            cause = "it has a tab; use spaces"
+        elif isinstance(error, ReaderError):
+            cause = f"it is not UTF-8 text at byte {error.position}; save it as UTF-8"
         raise UsageError(f"{where}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {cause}") from None
 
 
@@ -97,9 +125,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
 
 def _suggestion(key: str) -> str:
     section, _, name = key.rpartition(".")
-    aliases = {"lr": "learning_rate", "discount": "gamma", "buffer_size": "capacity", "num_actors": "count"}
-    same_name = [known for known in KEYS if known.rpartition(".")[2] == aliases.get(name, name)]
+    meant = name.lower().replace("-", "_"), OTHER_NAMES.get(name.lower())
+    same_name = [known for known in KEYS if known in meant or known.rpartition(".")[2] in meant]
     if close := difflib.get_close_matches(key, same_name, 1, 0) or difflib.get_close_matches(key, KEYS, 1, 0.75):
+        return f"; did you mean {close[0]}?"
+    if not section and (close := difflib.get_close_matches(key.lower(), SECTIONS, 1)):
         return f"; did you mean {close[0]}?"
     beside = [known.partition(".")[2] for known in KEYS if known.startswith(f"{section}.")]
     return f"; {section} has: {', '.join(beside)}" if beside else "; `qfleet presets classic` lists every setting"
@@ -130,31 +160,62 @@ def _validate(flat: Tree) -> Config:
         expected = ", or ".join(dict.fromkeys(cause.removeprefix("Value error, ") for cause in causes))
         if key == "env.wrappers":
             expected = f"expected a list of entries with {' and '.join(WrapperConfig.model_fields)}"
+        elif str(flat.get(key)).lower() == "none" and isinstance(flat[key], str):
+            expected += "; for no value, write null"
         raise UsageError(f"{key} is {flat.get(key)!r}: {expected.replace('Input should', 'it should')}") from None
 
 
-def _anchored(flat: Tree, directory: Path) -> Tree:
-    """With `file.py:Name` references made absolute."""
+def _plain(key: str, value: Any) -> Any:
+    """The value as it will be once it has been written to config.yaml and a checkpoint, and read back."""
+    if isinstance(value, Mapping):
+        if odd := [name for name in value if not isinstance(name, str)]:
+            raise UsageError(f"{key} has the key {odd[0]!r}, and keys are kept as text; quote it, or give a list")
+        return {name: _plain(f"{key}.{name}", item) for name, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(key, item) for item in value]
+    if isinstance(value, os.PathLike | datetime.date):
+        return str(value)
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        return _plain(key, value.tolist())
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise UsageError(f"{key} is a {type(value).__name__}, which config.yaml cannot hold; give numbers, text and lists")
+
+
+def _anchored(flat: Tree, directory: Path, reference: Callable[[Any], str] | None = None) -> Tree:
+    """Plain values, with every path made absolute, and with references in place of classes."""
 
     def anchor(value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [anchor({"name": item} if isinstance(item, str) else item) for item in value]
-        if isinstance(value, dict) and "name" in value:
-            return value | {"name": anchor(value["name"])}
-        return references.anchor(value, directory) if isinstance(value, str) else value
+            return [anchor(item if isinstance(item, Mapping) else {"name": item}) for item in value]
+        if isinstance(value, Mapping) and "name" in value:
+            return {**value, "name": anchor(value["name"])}
+        if isinstance(value, str):
+            return references.anchor(value, directory)
+        return reference(value) if reference and callable(value) else value
 
-    return flat | {key: anchor(flat[key]) for key in ("env.id", "network.name", "env.wrappers") if key in flat}
+    flat = {key: _plain(key, anchor(value) if key in CODE_KEYS else value) for key, value in flat.items()}
+    if isinstance(demos := flat.get("demos.path"), str) and demos:
+        flat["demos.path"] = str((directory / Path(demos).expanduser()).resolve())
+    return flat
 
 
-def _given(source: Source) -> Tree:
+def given(
+    source: Source, overrides: Mapping[str, Any] | None = None, reference: Callable[[Any], str] | None = None
+) -> Tree:
+    """What the user set, as `section.key` to value. `reference` names the classes among the values."""
     if isinstance(source, Mapping):
-        return _anchored(flatten(source), Path.cwd())
-    if str(source) in presets.names():
-        return {"preset": str(source)}
-    file = Path(source).expanduser()
-    if not file.is_file() and file.suffix not in (".yaml", ".yml"):
-        raise UsageError(f"{source} is neither a preset nor a file{presets.suggestion(str(source))}")
-    return _anchored(flatten(read(file)), file.resolve().parent)
+        base = _anchored(flatten(source), Path.cwd(), reference)
+    elif str(source) in presets.names():
+        base = {"preset": str(source)}
+    elif (file := Path(source).expanduser()).is_file() or file.suffix in (".yaml", ".yml"):
+        base = _anchored(flatten(read(file)), file.resolve().parent)
+    else:
+        advice = presets.suggestion(str(source))
+        if re.search(r"-v\d+$|:", str(source)):
+            advice = f"; for an env, write: classic env.id={str(source).removeprefix('env.id=')}"
+        raise UsageError(f"{source} is neither a preset nor a file{advice}")
+    return base | _anchored(flatten(overrides or {}), Path.cwd(), reference)
 
 
 def load(
@@ -163,13 +224,13 @@ def load(
     default_preset: Callable[[Config], str] | None = None,
 ) -> Config:
     """Overrides win over the file, the file over its preset, and the preset over the defaults."""
-    given = _given(source) | _anchored(flatten(overrides or {}), Path.cwd())
-    if given.get("preset") is None and default_preset:
-        given["preset"] = default_preset(_validate({key: v for key, v in given.items() if key.startswith("env.")}))
-    base = flatten(read(presets.path(given["preset"]))) if given.get("preset") is not None else {}
-    config = _validate(base | given)
+    chosen = given(source, overrides)
+    if chosen.get("preset") is None and default_preset:
+        chosen["preset"] = default_preset(_validate({key: v for key, v in chosen.items() if key.startswith("env.")}))
+    base = flatten(read(presets.path(chosen["preset"]))) if chosen.get("preset") is not None else {}
+    config = _validate(base | chosen)
     for key, reason in config.ignored_keys().items():
-        if any(name == key or name.startswith(f"{key}.") for name in given):
+        if any(name == key or name.startswith(f"{key}.") for name in chosen):
             raise UsageError(f"{key} has no effect when {reason}; remove it")
     return config
 
@@ -182,7 +243,7 @@ def revise(config: Config, overrides: Mapping[str, Any]) -> Config:
 
 def written(config: Config) -> Tree:
     """What a run's config.yaml holds: every key that has an effect."""
-    tree = config.model_dump(mode="json")
+    tree = _plain("config", config.model_dump())
     for key in config.ignored_keys():
         section, _, name = key.partition(".")
         del tree[section][name]

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import psutil
@@ -29,11 +30,15 @@ def _launch(address: str | None, local: bool, detach: bool) -> "Launch":
     return Launch(psutil.Process().create_time(), address, local, show=not detach)
 
 
+def _shown(path: Path) -> str:
+    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+
+
 def _run(run: RunDir, launch: "Launch", detach: bool) -> None:
     from qfleet import api
     from qfleet.supervision.session import supervise
 
-    path = shlex.quote(os.path.relpath(run.path) if run.path.is_relative_to(os.getcwd()) else str(run.path))  # noqa: PTH109
+    path = _shown(run.path)
     print(f"Run directory: {path}", file=sys.stderr)
     if detach:
         api.spawn(run, launch, detach=True)
@@ -52,12 +57,41 @@ def train(
     address: Address = None,
     local: Local = False,
     detach: Detach = False,
+    seeds: Annotated[str | None, Option(metavar="0-4", help="One run per seed, in DIR/seed-N, in turn.")] = None,
 ) -> None:
     """Train an agent."""
-    from qfleet import preparing, settings
+    from qfleet import settings
+    from qfleet.seeds import parse
+
+    changes, chosen = settings.parse_overrides(overrides or []), None if seeds is None else parse(seeds)
+    given = settings.given(source, changes)  # most typing mistakes show here, before torch is imported
+    from qfleet import api, preparing
 
     launch = _launch(address, local, detach)
-    _run(preparing.new_run(source, settings.parse_overrides(overrides or []), run_dir, launch), launch, detach)
+    if chosen is None:
+        _run(preparing.new_run(given, None, run_dir, launch), launch, detach)
+        return
+    options = {"address": launch.address, "local": local, "progress": launch.show}
+    runs = api.train_seeds(source, chosen, run_dir=run_dir, overrides=changes, detach=detach, **options)
+    for run in runs:
+        print(f"{_shown(run.path)} is {run.status().state}", file=sys.stderr)
+    print(f"Score the set with: qfleet eval {_shown(runs[0].path.parent)}", file=sys.stderr)
+
+
+@app.command()
+def check(
+    source: Source,
+    overrides: Overrides = None,
+    local: Annotated[bool, Option("--local", help="Check for a run in one process.")] = False,
+    cluster: Annotated[bool, Option("--cluster", help="Check for a run with --address, without connecting.")] = False,
+) -> None:
+    """Try a config without Ray: step the env, make one update, and describe the run."""
+    from qfleet import settings
+
+    given = settings.given(source, settings.parse_overrides(overrides or []))
+    from qfleet import api
+
+    print(api.check(given, local=local, cluster=cluster))
 
 
 @app.command()

@@ -1,0 +1,2 @@
+env:
+  id: inventory.py:Inventory

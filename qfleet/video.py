@@ -1,0 +1,101 @@
+"""One greedy episode as an MP4 or a GIF."""
+
+import itertools
+import os
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qfleet import outputs
+from qfleet.policy import Policy, load_policy
+from qfleet.storage.checkpoints import Which
+from qfleet_actor import atari
+from qfleet_actor.making import cause_of, make_env
+from qfleet_core.errors import UsageError
+from qfleet_core.records import Stream, generator
+from qfleet_core.specs import ACTION_MASK, OBSERVATION
+
+MAX_FRAMES = {".mp4": 27_000, ".gif": 1000}  # a GIF is held in memory until it is written
+SMALLEST_SIDE = 256
+ATARI_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
+Film = Generator[tuple[np.ndarray, float], None, None]
+"""Each frame, with the frames per second to show it at."""
+
+
+def record_video(
+    run: str | os.PathLike[str], output: str | os.PathLike[str], *, checkpoint: Which = "latest", seed: int = 0
+) -> int:
+    """Film one episode, or its first 1,000 steps for a GIF, and return the number of frames."""
+    outputs.require("video", "imageio", "imageio_ffmpeg")
+    with outputs.replacing(output, *MAX_FRAMES) as partial:
+        policy = load_policy(run, checkpoint)
+        env_seed = int(generator(policy.config.seed, Stream.USER_EVALUATION, seed).integers(2**31 - 1))
+        limit = min(MAX_FRAMES[partial.suffix], policy.config.eval.max_episode_steps + 1)
+        with closing((_film_atari if policy.spec.frames_per_step else _film)(policy, env_seed)) as film:
+            return _write(partial, itertools.islice(film, limit))
+
+
+def _film(policy: Policy, seed: int) -> Film:
+    config = policy.config.env
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    try:
+        with make_env(config, render_mode="rgb_array") as env:
+            fps = env.metadata.get("render_fps") or 30
+            (observation, info), ended = env.reset(seed=seed), False
+            while (frame := env.render()) is not None:
+                yield np.asarray(frame), fps
+                if ended:
+                    return
+                action = policy.act(observation, info[ACTION_MASK] if policy.spec.mask_source == "info" else None)
+                observation, _, terminated, truncated, info = env.step(action)
+                ended = terminated or truncated
+        cause = "its render() gives None"
+    except Exception as error:
+        cause = cause_of(error)
+    raise UsageError(f'{config.id} could not be filmed with render_mode="rgb_array": {cause}')
+
+
+def _film_atari(policy: Policy, seed: int) -> Film:
+    """The native env does not render, so a twin in colour gets the same seed and the same actions."""
+    registered = atari.registration(policy.config.env.id)
+    assert registered is not None
+    chosen, seeds = atari.settings(policy.config.env, registered), np.array([seed], np.int32)
+    with (
+        closing(atari.AtariEnvs(registered["game"], chosen, seeds)) as game,
+        closing(atari.AtariEnvs(registered["game"], chosen | ATARI_SCREEN, seeds)) as twin,
+    ):
+        observation, screen, fps = game.reset(), twin.reset(), 60 / chosen["frameskip"]
+        while True:
+            yield screen[OBSERVATION][0, 0], fps
+            action = np.array([policy.act(observation[OBSERVATION][0])])
+            step, shown = game.step(action), twin.step(action)
+            if step.final:
+                yield shown.final[OBSERVATION][0, 0], fps
+                return
+            observation, screen = step.observation, shown.observation
+
+
+def _write(file: Path, film: Iterator[tuple[np.ndarray, float]]) -> int:
+    import imageio.v2 as imageio
+
+    first, count = next(film), 0
+    options: dict[str, Any] = {"duration": 1000 / first[1], "loop": 0}
+    if file.suffix == ".mp4":
+        options = {"fps": first[1], "macro_block_size": 1}
+    with imageio.get_writer(file, mode="I", **options) as writer:
+        for frame, _ in itertools.chain([first], film):
+            writer.append_data(_presentable(frame))  # type: ignore[attr-defined]
+            count += 1
+    return count
+
+
+def _presentable(frame: np.ndarray) -> np.ndarray:
+    """Bytes, large enough to see, with the even sides that H.264 needs."""
+    if frame.dtype.kind == "f" and frame.max() <= 1:
+        frame = frame * 255
+    zoom = -(-SMALLEST_SIDE // max(frame.shape[:2]))
+    frame = frame.astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)
+    return np.pad(frame, [(0, side % 2 * (axis < 2)) for axis, side in enumerate(frame.shape)], mode="edge")
