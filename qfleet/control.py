@@ -75,9 +75,13 @@ class Run:
     def scale(self, actors: int) -> None:
         """Set actors.count in the run's config.yaml, which is all that editing it by hand does."""
         from qfleet import settings
+        from qfleet.storage import checkpoints
+        from qfleet.supervision.edits import scaling_refusal
 
         if not (status := self.status()).live:
             raise UsageError(f"the run is {status.state}; go on with: qfleet resume {self.path} actors.count={actors}")
+        if refusal := scaling_refusal(checkpoints.load_header(self._dir).config.actors.count, actors):
+            raise UsageError(refusal)
         settings.load(self._dir.config_file, {"actors.count": actors})
         yaml = settings.round_trip_yaml()
         document = yaml.load(self._dir.config_file)

@@ -16,10 +16,9 @@ from qfleet.storage.rundir import RunDir, write_atomically
 from qfleet.supervision import shipping
 from qfleet.supervision.session import Launch, first_census, locked
 from qfleet.supervision.supervisor import spent
+from qfleet_core import sizing
 from qfleet_core.config import Config
 from qfleet_core.errors import UsageError
-
-SHAPE_KEYS = "network.dueling", "network.hidden", "network.layer_norm", "learner.optimizer"
 
 
 def new_run(
@@ -67,7 +66,7 @@ def _checked(config: Config, launch: Launch) -> preflight.Findings:
     if launch.local and launch.address:
         raise UsageError("--local runs in one process and --address runs on a cluster; give one of them")
     if launch.address:
-        shipping.pack(config)
+        shipping.code_files(config)
     return preflight.check(config, local=launch.local, cluster=bool(launch.address))
 
 
@@ -94,14 +93,11 @@ def _check_fit(start: Checkpoint, findings: preflight.Findings) -> None:
     """A user's file may have moved, but the saved weights and replay must still fit."""
     if (start.spec.fields, start.spec.actions) != (findings.spec.fields, findings.spec.actions):
         raise UsageError(f"{findings.config.env.id} has other spaces than the env that the run was trained on")
-    before, after = (settings.flatten(config.model_dump()) for config in (start.config, findings.config))
-    for values in before, after:
-        values["network.name"] = values["network.name"].rpartition(":")[2]
-    shaping = [
-        "network.name",
-        *SHAPE_KEYS,
-        *(key for key in before | after if key.startswith("network.kwargs.")),
-    ]
-    for key in shaping:
+    before, after = start.config.shape_keys(), findings.config.shape_keys()
+    for key in before | after:
         if start.learner and before.get(key) != after.get(key):
             raise UsageError(f"{key} cannot change on resume: the saved state was made with {before.get(key)!r}")
+    if sizing.replay_spec(start.config, start.spec) != sizing.replay_spec(findings.config, findings.spec):
+        old, new = (settings.flatten(settings.written(config)) for config in (start.config, findings.config))
+        changed = ", ".join(key for key in old | new if old.get(key) != new.get(key))
+        raise UsageError(f"what replay stores cannot change on resume, and one of these changes it: {changed}")

@@ -1,9 +1,11 @@
 """Checkpoints: one safetensors file each, so that weights and counters commit together and nothing is unpickled."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import safetensors
@@ -80,7 +82,8 @@ def save(run: RunDir, which: Which, checkpoint: Checkpoint) -> None:
     write_atomically(path_of(run, which), safetensors.numpy.save(arrays, {"qfleet": header.model_dump_json()}))
 
 
-def load(run: RunDir, which: Which = "latest") -> Checkpoint:
+@contextmanager
+def _opened(run: RunDir, which: Which) -> Iterator[tuple[Header, Any]]:
     path = path_of(run, which)
     if not path.is_file():
         why = "no evaluation has finished" if which == "best" else "it has been removed"
@@ -89,12 +92,23 @@ def load(run: RunDir, which: Which = "latest") -> Checkpoint:
         with safetensors.safe_open(path, "numpy") as file:
             fields = json.loads((file.metadata() or {})["qfleet"])
             check_format(fields["format"], FORMAT, path)
-            header = Header.model_validate(fields)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            yield Header.model_validate(fields), file
     except UsageError:
         raise
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error}") from None
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UsageError(f"{path} is cut short, or is not a qfleet checkpoint ({error})") from None
+
+
+def load_header(run: RunDir, which: Which = "latest") -> Header:
+    with _opened(run, which) as (header, _):
+        return header
+
+
+def load(run: RunDir, which: Which = "latest") -> Checkpoint:
+    with _opened(run, which) as (header, file):
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     learner = LearnerState(header.learner_steps, _part(arrays, "learner/")) if header.learner_steps else None
     policy = Weights(Version(0, header.policy_steps), _part(arrays, "policy/")) if header.policy_steps else None
     return Checkpoint(header.config, header.spec, header.progress, learner, policy)

@@ -10,6 +10,12 @@ from qfleet_core.errors import UsageError
 LIVE_KEY = "actors.count"
 
 
+def scaling_refusal(running: int | str, wanted: int | str) -> str | None:
+    if (running == 0) != (wanted == 0):
+        return f"{LIVE_KEY} cannot go from {running} to {wanted} in a live run, as 0 means offline; stop and resume it"
+    return None
+
+
 class ConfigWatch:
     def __init__(self, file: Path, running: Config, notify: Callable[[str], None]) -> None:
         self._file, self._notify = file, notify
@@ -33,6 +39,9 @@ class ConfigWatch:
             config = settings.load(self._file)
         except UsageError as error:
             self._tell(f"config.yaml was not applied, and the run goes on as it was: {error}")
+            return None
+        if refusal := scaling_refusal(self._running[LIVE_KEY], config.actors.count):
+            self._tell(f"config.yaml was not applied, and the run goes on as it was: {refusal}")
             return None
         values = settings.flatten(settings.written(config))
         if fixed := [key for key, value in values.items() if key != LIVE_KEY and value != self._running.get(key)]:

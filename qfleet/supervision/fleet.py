@@ -1,5 +1,6 @@
 """What the supervisor needs of whatever runs the roles: Ray, or this process."""
 
+import functools
 import os
 import socket
 from concurrent.futures import Future
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from qfleet.supervision.roles import Assignment
+from qfleet_core import machine
 from qfleet_core.records import Kind, LearnerState, Orders, Report
 from qfleet_replay.client import Connections
 
@@ -23,6 +25,8 @@ class Pulse:
     memory_bytes: int = 0
     pid: int = field(default_factory=os.getpid)
     host: str = field(default_factory=socket.gethostname)
+    node_cores: int = field(default_factory=functools.cache(machine.cores))
+    node_memory_bytes: int = field(default_factory=functools.cache(machine.memory_bytes))
 
 
 class Handle(Protocol):

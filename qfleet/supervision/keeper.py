@@ -93,7 +93,7 @@ class Keeper:
 
     def snapshot(self, addresses: tuple[str, ...]) -> None:
         """Only when every shard serves: a snapshot of some would replace a snapshot of all."""
-        if self._config.checkpoint.replay and len(addresses) == self._config.replay.shards:
+        if self._config.checkpoint.replay and addresses and len(addresses) == self._config.replay.shards:
             self._snapshotted_at = time.monotonic()
             self._writes.append(("replay snapshot", self._replay_thread.submit(self._save_snapshot, addresses)))
 

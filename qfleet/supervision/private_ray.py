@@ -4,17 +4,17 @@ Ray's own defaults listen on every interface, query cloud metadata addresses and
 only be turned off through private names, and they are all in this file.
 """
 
-import functools
 import os
 import secrets
-import subprocess
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 from unittest import mock
 
-from qfleet.supervision import janitor
+from qfleet.supervision.janitor import Janitor
 from qfleet_core import machine
 
 LONGEST_TEMP_ROOT = 20  # Ray's socket paths must fit in 107 bytes
@@ -31,6 +31,7 @@ ENVIRONMENT = {
     "RAY_raylet_report_resources_period_milliseconds": "1000",
     "OPENBLAS_NUM_THREADS": "1",
 }
+RAYLET_FLAGS = {"--maximum_startup_concurrency": machine.cores()}
 
 
 @contextmanager
@@ -38,20 +39,14 @@ def private_ray() -> Iterator[None]:
     assert "ray" not in sys.modules, "Ray reads its settings as it is imported"
     os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
-    from ray._private import node, services
 
     root = tempfile.gettempdir()
-    directory = tempfile.mkdtemp(prefix="qfleet-", dir=root if len(root.encode()) <= LONGEST_TEMP_ROOT else "/tmp")
-    # Workers get settings through the environment, and the janitor's pipe closes only when this process ends.
-    command = [sys.executable, "-I", "-S", janitor.__file__, directory]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as sweeper:
-        with (
-            mock.patch.multiple(node.Node, start_api_server=mock.DEFAULT, start_monitor=mock.DEFAULT),
-            mock.patch.object(node.Node, "start_log_monitor"),
-            mock.patch.object(
-                services, "ConsolePopen", functools.partial(services.ConsolePopen, process_group=sweeper.pid)
-            ),
-        ):
+    janitor = Janitor(root if len(root.encode()) <= LONGEST_TEMP_ROOT else "/tmp")
+    with ExitStack() as stack:  # unwinds from the last line up
+        stack.callback(shutil.rmtree, janitor.folder, ignore_errors=True)  # Ray's shutdown makes it again
+        stack.callback(ray.shutdown)
+        stack.callback(janitor.sweep)  # quicker and surer than leaving the processes to Ray's shutdown
+        with _bare_node(janitor.group):
             ray.init(
                 address="local",
                 num_cpus=0,
@@ -60,12 +55,27 @@ def private_ray() -> Iterator[None]:
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level="error",
-                _temp_dir=directory,
+                _temp_dir=str(janitor.folder),
             )
-        try:
-            yield
-        finally:
-            ray._private.worker.disconnect(exiting_interpreter=True)
-            # The janitor is quicker and surer than Ray's own shutdown, which leaves its agents running.
-            sweeper.communicate()
-            ray.shutdown()
+        stack.callback(ray._private.worker.disconnect, exiting_interpreter=True)
+        yield
+
+
+@contextmanager
+def _bare_node(group: int) -> Iterator[None]:
+    """Ray starts its control store and its raylet, in this process group, and none of its Python helpers."""
+    from ray._private import node, services
+
+    popen = services.ConsolePopen
+
+    def start(command: list[str], **options: Any) -> Any:
+        return popen([_revised(word) for word in command], **options, process_group=group)
+
+    helpers: dict[str, Any] = dict.fromkeys(["start_api_server", "start_monitor", "start_log_monitor"], mock.DEFAULT)
+    with mock.patch.multiple(node.Node, **helpers), mock.patch.object(services, "ConsolePopen", start):
+        yield
+
+
+def _revised(word: str) -> str:
+    flag = word.partition("=")[0]
+    return f"{flag}={RAYLET_FLAGS[flag]}" if flag in RAYLET_FLAGS else word

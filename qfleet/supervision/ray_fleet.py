@@ -47,7 +47,7 @@ class RayFleet:
         self.learner: Any = None
         self._device, self._logs = config.learner.device, logs
         self._access = Access.generate(tls=config.replay.tls)
-        self._code = ray.put({} if private else shipping.pack(config))
+        self._parcels = {} if private else shipping.pack(config, ray.put)
         self._shell = ray.remote(Shell)
 
     def launch(self, assignment: Assignment) -> RayHandle:
@@ -59,7 +59,7 @@ class RayFleet:
             scheduling_strategy="DEFAULT" if self.shares_cores else "SPREAD",
             max_concurrency=4,
             enable_task_events=False,
-        ).remote(assignment, self._access, self._code, self._logs)
+        ).remote(assignment, self._access, self._parcels.get(assignment.kind, {}), self._logs)
         if assignment.kind == "learner":
             self.learner = actor
         return RayHandle(actor, self)

@@ -65,7 +65,7 @@ def build(assignment: Assignment, wiring: Wiring) -> Role:
     rng = generator(config.seed, Stream[kind.upper()], assignment.index, assignment.incarnation)
     if kind == "shard":
         shard = Shard(
-            spec.transitions,
+            sizing.replay_spec(config, spec),
             capacity=sizing.shard_capacity(config),
             min_size=sizing.shard_min_size(config),
             samples_per_insert=config.replay.samples_per_insert,

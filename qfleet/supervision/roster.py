@@ -90,7 +90,7 @@ class Roster:
         for (kind, index), member in staying.items():
             if index >= self.wanted[kind]:
                 member.leaving_since = self._clock()
-        for kind in "shard", "learner", "actor", "evaluator":
+        for kind in "learner", "shard", "actor", "evaluator":
             # On a cluster, actors would take the CPUs that the run cannot do without.
             if kind == "actor" and not self._fleet.shares_cores and self._unplaced("shard", "learner"):
                 continue

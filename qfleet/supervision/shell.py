@@ -2,6 +2,8 @@
 
 import contextlib
 import faulthandler
+import gc
+import importlib
 import os
 import queue
 import sys
@@ -9,6 +11,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +20,10 @@ import ray
 
 from qfleet.supervision import roles, shipping
 from qfleet.supervision.fleet import Pulse
+from qfleet.supervision.janitor import Janitor
 from qfleet.supervision.roles import Assignment, Wiring
 from qfleet_core.errors import NotFinite, UsageError
-from qfleet_core.records import WAIT_S, LearnerState, Orders, Version, Weights
+from qfleet_core.records import WAIT_S, Kind, LearnerState, Orders, Version, Weights
 from qfleet_replay.access import Access
 from qfleet_replay.client import Connections
 from qfleet_replay.server import Server
@@ -50,9 +54,13 @@ class Shell:
 
     def _run(self, assignment: Assignment, code: shipping.Parcel) -> None:
         try:
-            _share_cores(assignment)
+            if code:
+                self._janitor = Janitor()
+                config = shipping.unpack(code, ray.get, self._janitor.folder, assignment.config)
+                assignment = replace(assignment, config=config)
+            _prepare_process(assignment.kind)
             wiring = Wiring(Connections(self._access), self._pull, self._serve, time.monotonic, threaded=True)
-            role = roles.build(shipping.unpack(code, assignment), wiring)
+            role = roles.build(assignment, wiring)
             self._step_began, self._role = time.monotonic(), role
             self._called.wait()
             while True:
@@ -121,11 +129,15 @@ class Shell:
         return request.result()
 
 
-def _share_cores(assignment: Assignment) -> None:
-    """Set before torch is imported. Where roles share cores, everything else waits on the learner and the shards."""
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    if assignment.kind == "actor":
-        os.nice(10)
+def _prepare_process(kind: Kind) -> None:
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # read as torch is imported
+    if kind != "shard":
+        gc.disable()  # the import makes no garbage, and looking for some is a fifth of its time
+        importlib.import_module("torch")
+        gc.freeze()
+        gc.enable()
+    if kind == "actor":
+        os.nice(10)  # where roles share cores, everything else waits on the learner and the shards
 
 
 def _log_to(path: Path) -> None:

@@ -58,8 +58,8 @@ class Supervisor:
         self._roster = Roster(
             config.supervisor, fleet, assign=self._assign, on_report=self._on_report, on_exit=self._on_exit
         )
-        self._roster.wanted = {"shard": int(self._config.replay.shards), "learner": 1, "actor": 0}
-        self._roster.wanted["evaluator"] = int(config.eval.episodes > 0)
+        shards = int(self._config.replay.shards) if self._config.actors.count else 0
+        self._roster.wanted = {"learner": 1, "shard": shards, "actor": 0, "evaluator": 0}
         self._shards: tuple[str, ...] = ()
         self._winner: Evaluation | None = None
         self._dismissed: set[Kind] = set()
@@ -134,15 +134,40 @@ class Supervisor:
             block = sizing.block_steps(config, self._spec, count) * config.actors.envs_per_actor
             least = max(8 * block, config.replay.min_size // max(1, count))
             allowance = member.orders.allowance
-            if member.ready and member.leaving_since is None:
+            if self._pretraining:
+                allowance = member.counter("env_steps")
+            elif member.ready and member.leaving_since is None:
                 allowance = self._ledger.allowance(member, budget=config.stop.env_steps, actor_count=count, least=least)
         leave = member.leaving_since is not None or member.kind in self._dismissed
-        return Orders(self._ledger.env_steps, self._learner_steps, count, self._shards, allowance, leave)
+        return Orders(
+            env_steps=self._ledger.env_steps,
+            learner_steps=self._learner_steps,
+            actor_count=count,
+            shards=self._shards,
+            allowance=allowance,
+            leave=leave,
+            eval_return=self._progress.eval_return,
+        )
+
+    @property
+    def _pretraining(self) -> bool:
+        if not self._config.demos.path:
+            return False
+        learner = self._learner
+        return not (learner and learner.ready) or bool(learner.report.gauges.get("pretraining"))
 
     def _on_report(self, member: Member) -> None:
         self._ledger.add_report(member)
         if member.kind == "learner":
             self._learner_steps = int(member.report.gauges["learner_steps"])
+            # The evaluator has nothing to score before this, and its start would only delay the others'.
+            if (
+                self._learner_steps
+                and self._config.eval.episodes
+                and not self._winner
+                and "evaluator" not in self._dismissed
+            ):
+                self._roster.wanted["evaluator"] = 1
         for evaluation in member.report.evaluations:
             self._on_evaluation(evaluation)
 
@@ -184,17 +209,22 @@ class Supervisor:
         self._dismissed.add(kind)
         self._until(lambda: all(member.report.done or not member.ready for member in self._roster.of(kind)), timeout_s)
 
+    def _evaluate_last(self, timeout_s: float) -> None:
+        self._dismissed.add("evaluator")
+        if self._roster.wanted["evaluator"] and self._learner and self._learner.ready:
+            self._until(lambda: any(member.report.done for member in self._roster.of("evaluator")), timeout_s)
+        self._roster.wanted["evaluator"] = 0
+
     def _end(self, state: str) -> None:
         self._roster.wanted["actor"] = 0
         self._dismissed.add("actor")
-        if self._winner or not self._ledger.totals["learner.samples"]:
+        if self._winner:
             self._roster.wanted["evaluator"] = 0
         self._until(lambda: not self._roster.of("actor"), 2 * LEAVE_TIMEOUT_S)
         self._dismiss("learner", LEAVE_TIMEOUT_S)
         self._checkpoint(self._learner)
         self._keeper.snapshot(self._shards)
-        self._dismiss("evaluator", LAST_EVALUATION_TIMEOUT_S[state])
-        self._roster.wanted["evaluator"] = 0
+        self._evaluate_last(LAST_EVALUATION_TIMEOUT_S[state])
         self._until(lambda: not self._keeper.busy, SNAPSHOT_TIMEOUT_S)
         self._checkpoint(None)  # the same weights, with the last evaluation and the time that all this took
         if error := self._keeper.checkpoint_error:
