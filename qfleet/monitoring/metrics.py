@@ -207,10 +207,9 @@ SHARD: tuple[Metric[Span], ...] = (
 
 NODE: tuple[Metric[Node], ...] = (
     Metric("cores_used", "Cores used", "number", "rate", lambda n: n.cores_used, "node_used_cores"),
-    Metric("cores", "Cores", "count", "level", lambda n: n.limit("node_cores"), "node_cores"),
+    Metric("cores", "Cores", "count", "level", lambda n: n.cores, "node_cores"),
     Metric("memory_bytes", "Memory used", "bytes", "level", lambda n: n.memory_bytes, "node_used_memory_bytes"),
-    Metric("total_memory_bytes", "Memory", "bytes", "level",
-           lambda n: n.limit("node_memory_bytes"), "node_memory_bytes"),
+    Metric("total_memory_bytes", "Memory", "bytes", "level", lambda n: n.total_memory_bytes, "node_memory_bytes"),
     Metric("gpu_bytes", "GPU used", "bytes", "level", lambda n: n.gauge("gpu_bytes"), "node_used_gpu_bytes"),
     Metric("gpu_total_bytes", "GPU", "bytes", "level", lambda n: n.gauge("gpu_total_bytes"), "node_gpu_bytes"),
 )

@@ -157,4 +157,4 @@ def _one_host(w: Window) -> bool:
 
 
 def _crowded(w: Window) -> bool:
-    return _one_host(w) and w.nodes[0].cores_used >= CROWDED * (w.nodes[0].limit("node_cores") or math.inf)
+    return _one_host(w) and w.nodes[0].cores_used >= CROWDED * w.nodes[0].cores

@@ -109,8 +109,13 @@ class Node:
     def memory_bytes(self) -> int:
         return sum(span.last.pulse.memory_bytes for span in self._processes)
 
-    def limit(self, name: str) -> float | None:
-        return max(getattr(span.last.pulse, name, 0) for span in self.spans) or None
+    @property
+    def cores(self) -> int:
+        return max(span.last.pulse.node_cores for span in self.spans)
+
+    @property
+    def total_memory_bytes(self) -> int:
+        return max(span.last.pulse.node_memory_bytes for span in self.spans)
 
     def gauge(self, name: str) -> float | None:
         return sum(span.gauge(name) or 0.0 for span in self.spans) or None
