@@ -142,7 +142,7 @@ def train_seeds(
     if "seed" in (overrides or {}) or len(set(seeds)) < len(seeds):
         raise UsageError("a seed is given twice; give each once, and not also as seed=")
     with _request(config, overrides, options.get("env"), options.get("network")) as (given, _):
-        named = run_dir or preparing._unused_name(preflight.load_config(given, None))
+        named = run_dir or preparing.unused_name(preflight.load_config(given, None))
     paths = [run_of(pathlib.Path(named).expanduser(), seed) for seed in seeds]
     if taken := [path for path in (paths[0].parent, *paths) if RunDir(path).holds_run()] if paths else []:
         raise UsageError(

@@ -70,28 +70,29 @@ class Run:
 
     def status(self) -> Status:
         details = self._dir.read_status()
-        return Status(**{field.name: details.get(field.name, details) for field in fields(Status)})
+        values = details | {"details": details}
+        return Status(**{field.name: values[field.name] for field in fields(Status)})
 
     def scale(self, actors: int) -> None:
         """Set actors.count in the run's config.yaml, which is all that editing it by hand does."""
         from qfleet import settings
         from qfleet.storage import checkpoints
-        from qfleet.supervision.edits import scaling_refusal
+        from qfleet.supervision.edits import check_scaling
 
         if not (status := self.status()).live:
             raise UsageError(f"the run is {status.state}; go on with: qfleet resume {self.path} actors.count={actors}")
-        if refusal := scaling_refusal(checkpoints.load_header(self._dir).config.actors.count, actors):
-            raise UsageError(refusal)
+        check_scaling(checkpoints.load_header(self._dir).config.actors.count, actors)
         settings.load(self._dir.config_file, {"actors.count": actors})
         yaml = settings.round_trip_yaml()
         document = yaml.load(self._dir.config_file)
         document.setdefault("actors", {})["count"] = actors
         yaml.dump(document, content := io.BytesIO())
-        write_atomically(self._dir.config_file, content.getvalue())
+        with self._dir.writing():
+            write_atomically(self._dir.config_file, content.getvalue())
 
     def stop(self, timeout_s: float | None = None) -> Status:
         """Checkpoint and end the run, and return once it has ended."""
-        return self._await(timeout_s, self._dir.stop_file.touch)
+        return self._await(timeout_s, self._dir.ask_to_stop)
 
     def wait(self, timeout_s: float | None = None) -> Status:
         """Return once the run has ended. Raises RunFailed if it failed or was lost, and TimeoutError."""

@@ -13,7 +13,7 @@ from qfleet.monitoring.monitor import announce
 from qfleet.storage import checkpoints, snapshots
 from qfleet.storage.checkpoints import Checkpoint, Progress
 from qfleet.storage.rundir import RunDir, write_atomically
-from qfleet.supervision import shipping
+from qfleet.supervision import nodes, shipping
 from qfleet.supervision.session import Launch, first_census, locked
 from qfleet.supervision.supervisor import spent
 from qfleet_core import sizing
@@ -28,10 +28,12 @@ def new_run(
     launch: Launch,
 ) -> RunDir:
     config = preflight.load_config(source, overrides)
-    run = RunDir(Path(run_dir or _unused_name(config)).expanduser().resolve())
+    run = RunDir(Path(run_dir or unused_name(config)).expanduser().resolve())
     _refuse_if_taken(run)
+    if "runtime_resources" in run.path.parts and "working_dir_files" in run.path.parts:
+        raise UsageError(f"Ray deletes a job's working directory, and {run.path} with it; give an absolute --run-dir")
     findings = _checked(config, launch)
-    try:
+    with run.writing():
         for directory in run.checkpoints, run.logs:
             directory.mkdir(parents=True, exist_ok=True)
         with locked(run):
@@ -40,8 +42,6 @@ def new_run(
             write_atomically(run.config_file, settings.to_yaml(findings.config).encode())
             checkpoints.save(run, "latest", start)
             announce(run, first_census(findings.config, start))
-    except OSError as error:
-        raise UsageError(f"the run directory {run.path} cannot be written: {error.strerror}") from None
     return run
 
 
@@ -55,7 +55,7 @@ def _refuse_if_taken(run: RunDir) -> None:
             raise UsageError(f"{run.path} holds a {own.name} that the run would overwrite; pick another --run-dir")
 
 
-def _unused_name(config: Config) -> Path:
+def unused_name(config: Config) -> Path:
     name = re.sub(r"[^\w.-]+", "-", config.env.id.rpartition(":")[2].rpartition("/")[2])
     stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     paths = (Path(f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
@@ -66,14 +66,28 @@ def _checked(config: Config, launch: Launch) -> preflight.Findings:
     if launch.local and launch.address:
         raise UsageError("--local runs in one process and --address runs on a cluster; give one of them")
     if launch.address:
+        _check_address(launch.address)
         shipping.code_files(config)
     return preflight.check(config, local=launch.local, cluster=bool(launch.address))
 
 
+def _check_address(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    if address == "auto":
+        return
+    if "://" in address or not (host and port.isdecimal() and int(port) < 65_536):
+        raise UsageError(
+            f"--address is {address!r}; on one of the cluster's nodes, give its head as HOST:PORT, or auto. "
+            "From elsewhere, use `ray job submit`"
+        )
+    if not nodes.answers(host.strip("[]"), int(port)):
+        raise UsageError(f"no Ray cluster answers at {address}")
+
+
 def resumed_run(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None, launch: Launch) -> RunDir:
     run = RunDir.open(path)
-    with locked(run):
-        start = checkpoints.load(run)
+    with run.writing(), locked(run):
+        start = checkpoints.load_start(run)
         findings = _checked(settings.revise(settings.load(run.config_file), overrides or {}), launch)
         config = findings.config
         _check_fit(start, findings)

@@ -11,6 +11,8 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+PROCESS_BYTES = {"torch": 250 << 20, "plain": 120 << 20}
+"""About what one more process costs, with and without torch."""
 
 
 def cores() -> int:

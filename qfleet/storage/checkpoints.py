@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -78,7 +78,8 @@ def save(run: RunDir, which: Which, checkpoint: Checkpoint) -> None:
         policy_steps=policy.version.learner_steps if policy else None,
     )
     arrays = {f"learner/{name}": array for name, array in (learner.arrays if learner else {}).items()}
-    arrays |= {f"policy/{name}": np.array(array) for name, array in (policy.arrays if policy else {}).items()}
+    arrays |= {f"policy/{name}": array for name, array in (policy.arrays if policy else {}).items()}
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     write_atomically(path_of(run, which), safetensors.numpy.save(arrays, {"qfleet": header.model_dump_json()}))
 
 
@@ -112,6 +113,14 @@ def load(run: RunDir, which: Which = "latest") -> Checkpoint:
     learner = LearnerState(header.learner_steps, _part(arrays, "learner/")) if header.learner_steps else None
     policy = Weights(Version(0, header.policy_steps), _part(arrays, "policy/")) if header.policy_steps else None
     return Checkpoint(header.config, header.spec, header.progress, learner, policy)
+
+
+def load_start(run: RunDir) -> Checkpoint:
+    """The latest checkpoint, knowing of a best policy that was saved after it, so that no worse one replaces that."""
+    start = load(run)
+    with suppress(UsageError):
+        start.progress.best_return = load_header(run, "best").progress.best_return
+    return start
 
 
 def _part(arrays: Arrays, prefix: str) -> Arrays:

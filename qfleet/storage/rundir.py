@@ -1,9 +1,11 @@
 """A run's directory, which is also how it is controlled. Kept light: `status` imports nothing else."""
 
+import contextlib
 import json
 import os
 import socket
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +16,7 @@ from qfleet_core.errors import UsageError
 
 FORMAT = 1
 LIVE_STATES = ("starting", "running")
+STATUS_SLACK = 4096
 STALE_AFTER_S = {"starting": 300, "running": 30}
 
 
@@ -29,6 +32,11 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # some file systems cannot sync a folder
+            os.fsync(folder)
+        os.close(folder)
 
 
 def check_format(found: object, known: int, path: Path) -> None:
@@ -78,10 +86,29 @@ class RunDir:
     def lock_file(self) -> Path:
         return self.path / ".lock"
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UsageError(f"the run directory {self.path} cannot be written: {error.strerror}") from None
+
+    def ask_to_stop(self) -> None:
+        with self.writing():
+            self.stop_file.touch()
+
     def write_status(self, status: dict[str, Any]) -> None:
         supervisor = {"pid": os.getpid(), "host": socket.gethostname()}
         stamped = status | {"supervisor": supervisor, "heartbeat": time.time(), "format": FORMAT}
-        write_atomically(self.status_file, json.dumps(stamped, allow_nan=False).encode(), durable=False)
+        content = json.dumps(stamped, allow_nan=False).encode()
+        try:
+            write_atomically(self.status_file, content.ljust(len(content) + STATUS_SLACK), durable=False)
+        except OSError:
+            # On a full disk a live run must not read as lost, so the blocks that the file has are used again.
+            with self.status_file.open("r+b", buffering=0) as file:
+                if len(content) > (size := os.fstat(file.fileno()).st_size):
+                    raise
+                file.write(content.ljust(size))
 
     def read_status(self) -> dict[str, Any]:
         """The supervisor's last word, or `lost` if it claims to be live and is gone."""
@@ -89,23 +116,20 @@ class RunDir:
         if status["state"] in LIVE_STATES and not _is_alive(status):
             status = self._written_status()  # it may have ended properly since the first reading
             if status["state"] in LIVE_STATES and not _is_alive(status):
-                gone = {
-                    "actors": [],
-                    "shards": [],
-                    "learner": None,
-                    "dashboard_url": None,
-                    "metrics_url": None,
-                }
+                gone: dict[str, Any] = {"actors": [], "shards": [], "nodes": [], "problems": []}
+                gone |= dict.fromkeys(["learner", "evaluator", "dashboard_url", "metrics_url", "seconds_left"])
                 advice = f"The supervisor is gone. Go on with: qfleet resume {self.path}"
                 status |= gone | {"state": "lost", "bottleneck": None, "advice": advice}
                 status |= {"env_steps_per_s": 0.0, "samples_per_s": 0.0}
         return status
 
     def _written_status(self) -> dict[str, Any]:
-        try:
-            status = json.loads(self.status_file.read_bytes())
-        except ValueError as error:
-            raise UsageError(f"{self.status_file} is damaged: {error}") from None
+        for _ in range(2):  # on a full disk it is written in place, and a reading can be torn
+            with contextlib.suppress(ValueError):
+                if isinstance(status := json.loads(self.status_file.read_bytes()), dict):
+                    break
+        else:
+            raise UsageError(f"{self.status_file} is damaged; `qfleet resume {self.path}` writes it anew")
         check_format(status.get("format"), FORMAT, self.status_file)
         return status
 

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import struct
-import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,15 +13,17 @@ from qfleet.storage.rundir import RunDir, check_format, write_atomically
 from qfleet_core.errors import UsageError
 from qfleet_replay import replay_pb2 as pb
 from qfleet_replay import wire
+from qfleet_replay.blocks import MAX_MESSAGE_BYTES
 from qfleet_replay.calls import Admission, Replay
 
 FORMAT = 1
+FOLDERS = "replay-" + "[0-9]" * 8
 RECORD = struct.Struct("<II")  # the length and CRC-32 of the Block message that follows
 
 
 def _whole(run: RunDir) -> list[Path]:
     """Oldest first. A snapshot is whole once its manifest exists."""
-    return sorted(manifest.parent for manifest in run.checkpoints.glob("replay-*/manifest.json"))
+    return sorted(manifest.parent for manifest in run.checkpoints.glob(f"{FOLDERS}/manifest.json"))
 
 
 def newest(run: RunDir) -> Path | None:
@@ -39,8 +40,14 @@ def save(run: RunDir, shards: Sequence[Replay]) -> None:
         files = [_dump(shard, directory / f"shard-{index}.blocks") for index, shard in enumerate(shards)]
         write_atomically(directory / "manifest.json", json.dumps({"format": FORMAT, "files": files}).encode())
     finally:
-        for other in set(run.checkpoints.glob("replay-*")) - {newest(run)}:
-            shutil.rmtree(other)
+        prune(run)
+
+
+def prune(run: RunDir) -> None:
+    """Remove all but the newest whole snapshot."""
+    for other in set(run.checkpoints.glob(FOLDERS)) - {newest(run)}:
+        (other / "manifest.json").unlink(missing_ok=True)
+        shutil.rmtree(other)
 
 
 def _dump(shard: Replay, path: Path) -> dict[str, object]:
@@ -61,10 +68,12 @@ def files_of(snapshot: Path) -> list[Path]:
     """Its files, checked against the manifest."""
     try:
         manifest = json.loads((snapshot / "manifest.json").read_bytes())
-    except ValueError:
+        check_format(manifest["format"], FORMAT, snapshot)
+        files = {snapshot / entry["name"]: entry["bytes"] for entry in manifest["files"]}
+    except UsageError:
+        raise
+    except (KeyError, TypeError, ValueError):
         raise _damaged(snapshot / "manifest.json") from None
-    check_format(manifest["format"], FORMAT, snapshot)
-    files = {snapshot / entry["name"]: entry["bytes"] for entry in manifest["files"]}
     for path, size in files.items():
         if not path.is_file() or path.stat().st_size != size:
             raise _damaged(path)
@@ -79,13 +88,13 @@ def restore(snapshot: Path, shard: Replay, *, index: int, count: int, capacity: 
     else:
         in_turn = itertools.chain.from_iterable(itertools.zip_longest(*map(_records, files)))
         share = itertools.islice(filter(None, in_turn), index, None, count)
-    writer, dropped = uuid.uuid4().hex, 0
+    dropped = 0
     for sequence, payload in enumerate(share):
         block = wire.get_block(pb.Block.FromString(payload))
         if len(block) > capacity:
             dropped += len(block)
         else:
-            shard.insert(block, writer, sequence, Admission.RESTORED)
+            shard.insert(block, snapshot.name, sequence, Admission.RESTORED)
     return dropped
 
 
@@ -93,8 +102,8 @@ def _records(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while head := file.read(RECORD.size):
             length, checksum = RECORD.unpack(head.ljust(RECORD.size))
-            payload = file.read(length)
-            if zlib.crc32(payload) != checksum:
+            payload = file.read(min(length, MAX_MESSAGE_BYTES))
+            if not payload or zlib.crc32(payload) != checksum:
                 raise _damaged(path)
             yield payload
 

@@ -36,6 +36,11 @@ class Handle(Protocol):
 
     def learner_state(self) -> Future[LearnerState]: ...
 
+    def is_misplaced(self) -> bool:
+        """Whether the cluster has changed since the launch, so that a role still waiting should be launched anew."""
+
+    def last_output(self) -> str: ...
+
     def kill(self) -> None: ...
 
 
@@ -43,15 +48,17 @@ class Fleet(Protocol):
     cores: int
     shares_cores: bool
     """True where any number of roles can start. On a cluster, each waits for a free CPU."""
+    in_process: bool
+    """True where nothing may depend on how long anything takes."""
 
-    def launch(self, assignment: Assignment) -> Handle: ...
+    def launch(self, assignment: Assignment, *, replacement: bool) -> Handle: ...
 
     def connections(self) -> Connections: ...
 
     def report_every_s(self, members: int) -> float: ...
 
-    def shortage(self, kind: Kind, waiting: int) -> str | None:
-        """What this many roles need against what is free, or None if they fit."""
+    def shortage(self, kind: Kind, waited_s: float) -> str | None:
+        """For roles that have waited this long for a node: what is needed against what there is, if they do not fit."""
 
     def advance(self) -> None:
         """Let the roles work for a moment."""

@@ -4,8 +4,9 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from qfleet.storage import checkpoints, snapshots
 from qfleet.storage.checkpoints import Checkpoint, Progress, Which
@@ -19,6 +20,12 @@ from qfleet_core.records import LearnerState, Weights
 from qfleet_replay.calls import Replay, Unreachable
 
 
+class Fetch(NamedTuple):
+    state: Future[LearnerState]
+    progress: Progress
+    policy: Weights | None
+
+
 class Keeper:
     """Checkpoints have a thread of their own, so that gigabytes of replay never delay one."""
 
@@ -30,7 +37,7 @@ class Keeper:
         self.checkpoint_error: OSError | None = None
         self._checkpoint_thread = ThreadPoolExecutor(1, "checkpoint")
         self._replay_thread = ThreadPoolExecutor(1, "snapshot")
-        self._fetching: tuple[Future[LearnerState], Progress, Weights | None] | None = None
+        self._fetching: Fetch | None = None
         self._writes: list[tuple[str, Future[None]]] = []
         self._restores: dict[Member, Future[None] | None] = {}
         self._saved_learner: Member | None = None
@@ -41,13 +48,18 @@ class Keeper:
         return bool(self._fetching or self._writes)
 
     def tick(self) -> None:
-        if self._fetching and self._fetching[0].done():
-            (state, progress, policy), self._fetching = self._fetching, None
-            # A learner that died or diverged is the roster's to report. Its last good state stands.
-            self._write_latest(self.latest.learner if state.exception() else state.result(), progress, policy)
+        if self._fetching and self._fetching.state.done():
+            self.stop_waiting()
         for what, write in [entry for entry in self._writes if entry[1].done()]:
             self._writes.remove((what, write))
             self._report(what, write)
+
+    def stop_waiting(self) -> None:
+        """Write the checkpoint that is under way. Where the learner died or diverged, its last good state stands."""
+        if self._fetching:
+            (state, progress, policy), self._fetching = self._fetching, None
+            arrived = state.done() and not state.exception()
+            self._write_latest(state.result() if arrived else self.latest.learner, progress, policy)
 
     def _report(self, what: str, write: Future[None]) -> None:
         failure = None
@@ -65,13 +77,14 @@ class Keeper:
         """A new learner is saved as soon as it has done anything, so that a crash never loses all its work."""
         waited_s = time.monotonic() - self._checkpointed_at
         first = learner is not self._saved_learner and learner.counter("samples") > 0
-        return not self._fetching and (first or waited_s >= self._config.checkpoint.every_s)
+        is_free = not self._fetching and all(what != "latest checkpoint" for what, _ in self._writes)
+        return is_free and (first or waited_s >= self._config.checkpoint.every_s)
 
     def checkpoint(self, learner: Member | None, progress: Progress, policy: Weights | None = None) -> None:
         self._checkpointed_at, progress = time.monotonic(), copy.deepcopy(progress)
         if learner and learner.ready:
             self._saved_learner = learner if learner.counter("samples") else None
-            self._fetching = learner.handle.learner_state(), progress, policy
+            self._fetching = Fetch(learner.handle.learner_state(), progress, policy)
         else:
             self._fetching = None
             self._write_latest(self.latest.learner, progress, policy)
@@ -105,23 +118,25 @@ class Keeper:
         """The addresses of the shards that hold their share of the snapshot, if there is one. Restores the rest."""
         self._restores = {shard: self._restores.get(shard) for shard in shards if shard.report.address}
         for shard, restore in self._restores.items():
-            if restore is None:
+            # If the shard is dead the roster replaces it. If not, it ignores the blocks that it already has.
+            if restore is None or (restore.done() and isinstance(restore.exception(), Unreachable)):
                 self._restores[shard] = restore = self._replay_thread.submit(self._restore, shard)
-                if not self._fleet.report_every_s(1):
-                    restore.exception()  # in one process, nothing may depend on how long this takes
+                if self._fleet.in_process:
+                    restore.exception()
         return tuple(str(shard.report.address) for shard, r in self._restores.items() if r and self._succeeded(r))
 
     @staticmethod
     def _succeeded(restore: Future[None]) -> bool:
-        if restore.done() and (error := restore.exception()):
-            raise RunFailed(str(error)) from error
-        return restore.done()
+        if not restore.done() or isinstance(error := restore.exception(), Unreachable):
+            return False
+        if error:
+            raise RunFailed(f"replay could not be restored: {error}") from error
+        return True
 
     def _restore(self, shard: Member) -> None:
         snapshot = snapshots.newest(self._run) if self._config.checkpoint.replay else None
         count, capacity = int(self._config.replay.shards), sizing.shard_capacity(self._config)
-        # If the shard is dead the roster replaces it, and if it is not it serves with what it got.
-        with self._connected([str(shard.report.address)]) as (client,), suppress(Unreachable):
+        with self._connected([str(shard.report.address)]) as (client,):
             if snapshot and (
                 dropped := snapshots.restore(snapshot, client, index=shard.index, count=count, capacity=capacity)
             ):

@@ -37,6 +37,9 @@ class Ledger:
         if member.kind == "shard" and crashed:
             self.totals["shard.lost_steps"] += member.report.gauges.get("size", 0)
 
+    def add_rollback(self, learner_steps: int) -> None:
+        self.totals["learner.lost_steps"] += learner_steps
+
     def allowance(self, actor: Member, *, budget: int | None, actor_count: int, least: int) -> float:
         """The steps that this actor may have taken in all, so that the actors together stop at the budget.
 

@@ -1,6 +1,5 @@
 """All roles in this process, called in turn. Nothing depends on a clock, so a seed fixes the result."""
 
-import traceback
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -38,14 +37,14 @@ class LocalHandle:
         self.role: Any = None
         try:
             self.role = roles.build(assignment, wiring)
-        except Exception:
-            self._error = traceback.format_exc()
+        except (Exception, SystemExit) as error:
+            self._error = roles.describe(error)
 
     def step(self) -> bool:
         try:
             return not self._error and self.role.step()
-        except Exception:
-            self._error = traceback.format_exc()
+        except (Exception, SystemExit) as error:
+            self._error = roles.describe(error)
             return False
 
     def exchange(self, orders: Orders) -> Future[Pulse]:
@@ -62,6 +61,12 @@ class LocalHandle:
             future.set_exception(error)
         return future
 
+    def is_misplaced(self) -> bool:
+        return False
+
+    def last_output(self) -> str:
+        return ""
+
     def kill(self) -> None:
         self._handles.remove(self)
         if self.role:
@@ -69,14 +74,14 @@ class LocalHandle:
 
 
 class LocalFleet:
-    cores, shares_cores = 1, True
+    cores, shares_cores, in_process = 1, True, True
 
     def __init__(self) -> None:
         self._handles: list[LocalHandle] = []
         self._shards: dict[str, Shard] = {}
         self._work_done = 0
 
-    def launch(self, assignment: Assignment) -> LocalHandle:
+    def launch(self, assignment: Assignment, *, replacement: bool) -> LocalHandle:
         wiring = Wiring(self.connections(), self._weights, self._serve, lambda: self._work_done, threaded=False)
         self._handles.append(LocalHandle(assignment, wiring, self._handles))
         return self._handles[-1]
@@ -95,7 +100,7 @@ class LocalFleet:
     def report_every_s(self, members: int) -> float:
         return 0.0
 
-    def shortage(self, kind: Kind, waiting: int) -> str | None:
+    def shortage(self, kind: Kind, waited_s: float) -> str | None:
         return None
 
     def advance(self) -> None:

@@ -7,10 +7,12 @@ only be turned off through private names, and they are all in this file.
 import os
 import secrets
 import shutil
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -31,7 +33,15 @@ ENVIRONMENT = {
     "RAY_raylet_report_resources_period_milliseconds": "1000",
     "OPENBLAS_NUM_THREADS": "1",
 }
-RAYLET_FLAGS = {"--maximum_startup_concurrency": machine.cores()}
+# The raylet must have two agents alive, for metrics and runtime envs. A run uses neither, so idle processes stand in.
+AGENT_COMMANDS = "--dashboard_agent_command", "--runtime_env_agent_command"
+AGENT_PORTS = (
+    "--metrics-agent-port",
+    "--metrics_export_port",
+    "--dashboard_agent_listen_port",
+    "--runtime_env_agent_port",
+)
+IDLE_COMMAND = 'sh -c "exec sleep 2147483647"'
 
 
 @contextmanager
@@ -46,7 +56,9 @@ def private_ray() -> Iterator[None]:
         stack.callback(shutil.rmtree, janitor.folder, ignore_errors=True)  # Ray's shutdown makes it again
         stack.callback(ray.shutdown)
         stack.callback(janitor.sweep)  # quicker and surer than leaving the processes to Ray's shutdown
-        with _bare_node(janitor.group):
+        closed = stack.enter_context(socket.socket())  # holds a port on which nothing listens
+        closed.bind(("127.0.0.1", 0))
+        with _bare_node(janitor.group, agent_port=closed.getsockname()[1]):
             ray.init(
                 address="local",
                 num_cpus=0,
@@ -62,20 +74,19 @@ def private_ray() -> Iterator[None]:
 
 
 @contextmanager
-def _bare_node(group: int) -> Iterator[None]:
+def _bare_node(group: int, *, agent_port: int) -> Iterator[None]:
     """Ray starts its control store and its raylet, in this process group, and none of its Python helpers."""
     from ray._private import node, services
 
     popen = services.ConsolePopen
 
     def start(command: list[str], **options: Any) -> Any:
-        return popen([_revised(word) for word in command], **options, process_group=group)
+        if Path(command[0]).name == "raylet":  # of a flag given twice, the later holds
+            command += [f"{flag}={IDLE_COMMAND}" for flag in AGENT_COMMANDS]
+            command += [f"{flag}={agent_port}" for flag in AGENT_PORTS]
+            command += [f"--maximum_startup_concurrency={machine.cores()}"]
+        return popen(command, **options, process_group=group)
 
     helpers: dict[str, Any] = dict.fromkeys(["start_api_server", "start_monitor", "start_log_monitor"], mock.DEFAULT)
     with mock.patch.multiple(node.Node, **helpers), mock.patch.object(services, "ConsolePopen", start):
         yield
-
-
-def _revised(word: str) -> str:
-    flag = word.partition("=")[0]
-    return f"{flag}={RAYLET_FLAGS[flag]}" if flag in RAYLET_FLAGS else word

@@ -1,10 +1,12 @@
 """Where each role is wired together. Imports are local so that a shard's process never loads torch."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from qfleet_core import machine, sizing
 from qfleet_core.config import Config
+from qfleet_core.errors import NotFinite, UsageError
 from qfleet_core.records import Kind, LearnerState, Orders, Report, Role, Stream, WeightSource, generator
 from qfleet_core.specs import EnvSpec
 from qfleet_replay.client import Connections
@@ -58,6 +60,11 @@ class ShardRole:
 
     def close(self) -> None:
         pass
+
+
+def describe(error: BaseException) -> str:
+    """What the user is shown of a role's exception."""
+    return str(error) if isinstance(error, NotFinite | UsageError) else "".join(traceback.format_exception(error))
 
 
 def build(assignment: Assignment, wiring: Wiring) -> Role:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -14,10 +14,16 @@ from qfleet_core.errors import RunFailed
 from qfleet_core.records import Kind, Orders, Report
 
 LEAVE_TIMEOUT_S = 10.0
-PLACEMENT_PATIENCE_S = 5.0
+PLACEMENT_EVERY_S = 1.0
+SLOW_PLACEMENT_S = 60.0
+SETTLED_AFTER_S = 10.0
+BRIEF_LIFE_WEIGHT = 0.25
+"""What a death counts toward supervisor.max_failures when the role did work, but only for a moment."""
+PLACED_AFTER: dict[Kind, tuple[Kind, ...]] = {"shard": ("learner",), "actor": ("learner", "shard")}
+"""On a cluster, a shard could take the GPU node's last CPU, and actors all that the run cannot do without."""
 PROOF_OF_WORK = {
     "actor": "sent_steps",
-    "shard": "inserted_blocks",
+    "shard": "inserted_steps",
     "learner": "samples",
     "evaluator": "evaluations",
 }
@@ -39,6 +45,7 @@ class Member:
     answer: Future[Pulse] | None = None
     orders: Orders = field(default_factory=lambda: Orders(allowance=0))
     leaving_since: float | None = None
+    ready_at: float | None = None
 
     @property
     def ready(self) -> bool:
@@ -66,7 +73,7 @@ class Roster:
         self.wanted: dict[Kind, int] = {}
         self.shortages: dict[Kind, str] = {}
         self.restarts: Counter[str] = Counter()
-        self._failures: Counter[str] = Counter()
+        self._failures: dict[str, list[float]] = defaultdict(list)
         self._placement_checked_at = clock()
 
     def of(self, kind: Kind) -> list[Member]:
@@ -76,13 +83,13 @@ class Roster:
         self._reconcile()
         every_s = 0.0 if hurry else self._fleet.report_every_s(len(self.members))
         for member in list(self.members):
-            if not member.answer and (not member.ready or self._clock() - member.asked_at >= every_s):
+            if not member.answer and self._clock() - member.asked_at >= every_s:
                 member.orders, member.asked_at = orders_for(member), self._clock()
                 member.answer = member.handle.exchange(member.orders)
             cause = self._hear(member) or self._hang(member)
             if cause or self._has_left(member):
                 self._remove(member, cause)
-        if self._clock() - self._placement_checked_at >= PLACEMENT_PATIENCE_S:
+        if self._clock() - self._placement_checked_at >= PLACEMENT_EVERY_S:
             self._check_placement()
 
     def _reconcile(self) -> None:
@@ -91,13 +98,12 @@ class Roster:
             if index >= self.wanted[kind]:
                 member.leaving_since = self._clock()
         for kind in "learner", "shard", "actor", "evaluator":
-            # On a cluster, actors would take the CPUs that the run cannot do without.
-            if kind == "actor" and not self._fleet.shares_cores and self._unplaced("shard", "learner"):
+            if not self._fleet.shares_cores and self._unplaced(*PLACED_AFTER.get(kind, ())):
                 continue
             for index in range(self.wanted[kind]):
                 if (kind, index) not in staying:
                     assignment = self._assign(kind, index)
-                    handle = self._fleet.launch(assignment)
+                    handle = self._fleet.launch(assignment, replacement=assignment.name in self.restarts)
                     self.members.append(Member(kind, index, assignment.name, handle, self._clock()))
 
     def _unplaced(self, *kinds: Kind) -> list[Member]:
@@ -108,15 +114,18 @@ class Roster:
             return None
         answer, member.answer = member.answer, None
         if error := answer.exception():
-            return f"died ({_last_line(error)})"
+            return f"died ({_cause(error)})"
         pulse = answer.result()
         if not member.pulse:
             member.launched_at = self._clock()
         member.pulse, member.heard_at = pulse, self._clock()
         if pulse.report:
             member.previous, member.report = member.report, pulse.report
-            if member.counter(PROOF_OF_WORK[member.kind]):
-                del self._failures[member.name]
+            member.ready_at = self._clock() if member.ready_at is None else member.ready_at
+            proof = PROOF_OF_WORK[member.kind]
+            is_working = member.counter(proof) > member.previous.counters.get(proof, 0.0)
+            if is_working and self._clock() - member.ready_at >= SETTLED_AFTER_S:
+                self._failures.pop(member.name, None)
             self._on_report(member)
         if pulse.error:
             self._remove(member, None)
@@ -140,7 +149,7 @@ class Roster:
 
     def _has_left(self, member: Member) -> bool:
         if member.leaving_since is None:
-            return False
+            return not member.pulse and member.handle.is_misplaced()
         return member.report.done or not member.ready or self._clock() - member.leaving_since > LEAVE_TIMEOUT_S
 
     def _remove(self, member: Member, cause: str | None) -> None:
@@ -149,32 +158,36 @@ class Roster:
         self._on_exit(member, cause)
         if cause and member.leaving_since is None:
             self.restarts[member.name] += 1
-            self._failures[member.name] += 1
-            if self._failures[member.name] >= self._config.max_failures:
+            failures = self._failures[member.name]
+            failures.append(BRIEF_LIFE_WEIGHT if member.counter(PROOF_OF_WORK[member.kind]) else 1.0)
+            if sum(failures) >= self._config.max_failures:
+                output = member.handle.last_output()
                 raise RunFailed(
-                    f"{member.name} failed {self._failures[member.name]} times in a row without getting work done; "
-                    f"the last time, on {member.pulse.host if member.pulse else 'no node'}, it {cause}. "
-                    "Its output is in the run's logs folder."
+                    f"{member.name} failed {len(failures)} times in a row, each time soon after it started. "
+                    f"The last time{f', on {member.pulse.host},' if member.pulse else ''} it {cause}."
+                    + (f" Its last output:\n{output}" if output else "")
                 )
 
     def _check_placement(self) -> None:
-        """Actors may wait for the autoscaler for good. For any other role an actor makes room, or the run fails."""
+        """Actors may wait for the autoscaler for good, so long as one runs. Any other wait ends the run in time."""
         self._placement_checked_at = now = self._clock()
         self.shortages = {}
         for kind in self.wanted:
-            waiting = self._unplaced(kind)
-            shortage = self._fleet.shortage(kind, len(waiting)) if waiting else None
-            if shortage:
-                self.shortages[kind] = f"{len(waiting)} {kind}{'s' * (len(waiting) > 1)} cannot be placed: {shortage}"
-            if kind == "actor" or not waiting:
+            if not (waiting := self._unplaced(kind)):
                 continue
-            if now - waiting[0].launched_at > self._config.start_timeout_s:
-                raise RunFailed(self.shortages.get(kind) or f"{waiting[0].name} was never started by Ray")
-            if shortage and "CPU" in shortage:
-                placed = [actor for actor in self.of("actor") if actor.pulse]
-                for actor in self._unplaced("actor") + placed[-len(waiting) :]:
-                    actor.leaving_since = actor.leaving_since or now
+            waited_s = now - waiting[0].launched_at
+            who = f"{len(waiting)} {kind}s" if len(waiting) > 1 else waiting[0].name
+            if shortage := self._fleet.shortage(kind, waited_s):
+                self.shortages[kind] = f"{who} cannot be placed: {shortage}"
+            elif waited_s > SLOW_PLACEMENT_S:
+                self.shortages[kind] = f"{who} still to be started by Ray; no single node may have room"
+            can_do_without = kind == "actor" and len(waiting) < len(self.of(kind))
+            if waited_s > self._config.start_timeout_s and not can_do_without:
+                why = self.shortages.get(kind, f"{who} was never started by Ray")
+                raise RunFailed(f"{why} (after supervisor.start_timeout_s, {self._config.start_timeout_s:g} s)")
 
 
-def _last_line(error: BaseException) -> str:
-    return str(error).strip().splitlines()[-1][:300] if str(error).strip() else type(error).__name__
+def _cause(error: BaseException) -> str:
+    """Ray's last line, without its list of what can make a process end."""
+    line = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+    return "its process ended" if "connection error code 2" in line else line[:300]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -17,7 +18,7 @@ import filelock
 from qfleet import settings
 from qfleet.monitoring.census import Census
 from qfleet.monitoring.monitor import Monitor
-from qfleet.storage import checkpoints
+from qfleet.storage import checkpoints, snapshots
 from qfleet.storage.checkpoints import Checkpoint
 from qfleet.storage.rundir import RunDir
 from qfleet.supervision.fleet import Fleet
@@ -27,6 +28,7 @@ from qfleet.supervision.supervisor import Supervisor
 from qfleet_core.config import Config
 from qfleet_core.errors import RunFailed, UsageError
 
+ECHO_S = 0.5
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
@@ -71,7 +73,8 @@ def supervise(run: RunDir, launch: Launch, interrupt: threading.Event | None = N
         run.stop_file.unlink(missing_ok=True)
         for partial in run.path.glob("**/.*.partial"):
             partial.unlink(missing_ok=True)
-        config, start = settings.load(run.config_file), checkpoints.load(run)
+        snapshots.prune(run)
+        config, start = settings.load(run.config_file), checkpoints.load_start(run)
         zero = time.monotonic() - (time.time() - launch.started_at) - start.progress.seconds
         monitor = Monitor(run, first_census(config, start), show=launch.show)
         if start.progress.launches:
@@ -103,9 +106,15 @@ def supervise(run: RunDir, launch: Launch, interrupt: threading.Event | None = N
 
 
 def _stop_on_signals(interrupt: threading.Event) -> None:
+    """A second Ctrl-C gives up on the checkpoint. Tools such as `timeout` deliver one signal twice at once."""
+    first_at = math.inf
+
     def handle(number: int, frame: object) -> None:
-        if number == signal.SIGINT and interrupt.is_set():
-            raise KeyboardInterrupt
+        nonlocal first_at
+        if number == signal.SIGINT:
+            first_at = min(first_at, time.monotonic())
+            if time.monotonic() - first_at > ECHO_S:
+                raise KeyboardInterrupt
         interrupt.set()
 
     for number in STOP_SIGNALS:
@@ -120,9 +129,9 @@ def _fleet(run: RunDir, config: Config, launch: Launch) -> Iterator[Fleet]:
             yield stack.enter_context(closing(LocalFleet()))
             return
         stack.enter_context(_cluster(launch.address) if launch.address else private_ray())
-        from qfleet.supervision.ray_fleet import RayFleet
+        from qfleet.supervision.ray_fleet import ClusterFleet, RayFleet
 
-        yield RayFleet(config, run.logs, private=not launch.address)
+        yield stack.enter_context(closing((ClusterFleet if launch.address else RayFleet)(config, run.logs)))
 
 
 @contextmanager
@@ -134,7 +143,9 @@ def _cluster(address: str) -> Iterator[None]:
     try:
         connection = ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise UsageError(f"could not join the Ray cluster at {address}: {error}") from None
+        raise UsageError(
+            f"could not join the Ray cluster at {address}: {error}\nOnce that is put right, go on with `qfleet resume`."
+        ) from None
     with connection:
         yield
 

@@ -4,12 +4,11 @@ import contextlib
 import faulthandler
 import gc
 import importlib
+import math
 import os
 import queue
-import sys
 import threading
 import time
-import traceback
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +21,6 @@ from qfleet.supervision import roles, shipping
 from qfleet.supervision.fleet import Pulse
 from qfleet.supervision.janitor import Janitor
 from qfleet.supervision.roles import Assignment, Wiring
-from qfleet_core.errors import NotFinite, UsageError
 from qfleet_core.records import WAIT_S, Kind, LearnerState, Orders, Version, Weights
 from qfleet_replay.access import Access
 from qfleet_replay.client import Connections
@@ -33,11 +31,15 @@ PULL_TIMEOUT_S = 5.0
 SHORTEST_PULL_PERIOD_S = 0.1
 PULLS_PER_S = 200
 """What all actors together may ask of the learner."""
+SHORTEST_PATIENCE_S = 10.0
+STEP_MEMORY = 0.99
 
 
 class Shell:
-    def __init__(self, assignment: Assignment, access: Access, code: shipping.Parcel, logs: Path) -> None:
-        self._access = access
+    def __init__(self, assignment: Assignment, access: Access, code: shipping.Parcel, log: Path) -> None:
+        self._access, self._kind = access, assignment.kind
+        self._patience_s = max(SHORTEST_PATIENCE_S, assignment.config.supervisor.hang_timeout_s)
+        self._ordered_at = -math.inf
         self._role: Any = None
         self._error: str | None = None
         self._learner: Any = None
@@ -49,7 +51,7 @@ class Shell:
         self._step_began = time.monotonic()
         self._longest_step_s: float | None = None
         self._process = psutil.Process()
-        _log_to(logs / f"{assignment.name.replace(' ', '-')}.log")
+        _log_to(log)
         threading.Thread(target=self._run, args=(assignment, code), daemon=True, name="role").start()
 
     def _run(self, assignment: Assignment, code: shipping.Parcel) -> None:
@@ -62,22 +64,22 @@ class Shell:
             wiring = Wiring(Connections(self._access), self._pull, self._serve, time.monotonic, threaded=True)
             role = roles.build(assignment, wiring)
             self._step_began, self._role = time.monotonic(), role
-            self._called.wait()
             while True:
                 self._step()
-        except (NotFinite, UsageError) as error:
-            self._error = str(error)
-        except BaseException:
-            self._error = traceback.format_exc()
+        except BaseException as error:
+            self._error = roles.describe(error)
         while True:
             self._answer(self._requests.get())
 
     def _step(self) -> None:
         self._step_began = time.monotonic()
-        worked = self._role.step()
+        # A role that is cut off may have been replaced, and must not take from the shards when the link heals.
+        worked = self._step_began - self._ordered_at < self._patience_s and self._role.step()
         took = time.monotonic() - self._step_began
-        if worked:
-            self._longest_step_s = max(took, self._longest_step_s or 0.0)
+        if worked and self._longest_step_s is None and self._kind == "learner":
+            self._longest_step_s = 0.0  # a first update, which may compile kernels, says nothing of the next
+        elif worked:
+            self._longest_step_s = max(took, (self._longest_step_s or 0.0) * STEP_MEMORY)
         elif took < WAIT_S and self._called.wait(WAIT_S - took):
             self._called.clear()
         if not self._requests.empty():
@@ -107,9 +109,13 @@ class Shell:
         self._orders, self._learner = orders, new_learner or self._learner
         report = None
         if role := self._role:
-            role.follow(orders)
+            try:
+                role.follow(orders)
+                report = role.report()
+            except Exception as error:
+                self._error = roles.describe(error)
+            self._ordered_at = time.monotonic()
             self._called.set()
-            report = role.report()
         stuck_s = time.monotonic() - self._step_began
         memory = self._process.memory_info().rss
         return Pulse(report, self._error, stuck_s, self._longest_step_s, time.process_time(), memory)
@@ -140,9 +146,13 @@ def _prepare_process(kind: Kind) -> None:
         os.nice(10)  # where roles share cores, everything else waits on the learner and the shards
 
 
+def log_file(logs: Path, assignment: Assignment) -> Path:
+    return logs / f"{assignment.name.replace(' ', '-')}.log"
+
+
 def _log_to(path: Path) -> None:
     """On a node that cannot see the run directory, output stays in Ray's own logs."""
     with contextlib.suppress(OSError), path.open("ab") as file:
         for descriptor in 1, 2:
             os.dup2(file.fileno(), descriptor)
-    faulthandler.enable(sys.__stderr__ or 2)
+    faulthandler.enable(2, all_threads=False)

@@ -18,7 +18,8 @@ Parcel = dict[Path, list[Any]]
 
 def code_files(config: Config) -> set[Path]:
     """Each file that the config names, the Python files and packages beside it, and `env.files`."""
-    folders = {file.parent for file, _ in filter(None, map(references.split, config.references()))}
+    named = [file for file, _ in filter(None, map(references.split, config.references()))]
+    folders = {folder for file in named for folder in (file.parent, references.root(file))}
     packages = [marker.parent for folder in folders for marker in folder.glob("*/__init__.py")]
     files = _files(*(folder.glob("*.py") for folder in folders), *(package.rglob("*.py") for package in packages))
     for pattern in config.env.files:

@@ -14,16 +14,16 @@ from qfleet.supervision.edits import ConfigWatch
 from qfleet.supervision.fleet import Fleet
 from qfleet.supervision.keeper import Keeper
 from qfleet.supervision.ledger import Ledger
+from qfleet.supervision.memory import check_actors_fit, check_replay_fits
 from qfleet.supervision.roles import Assignment
 from qfleet.supervision.roster import LEAVE_TIMEOUT_S, Member, Roster
 from qfleet_core import sizing
-from qfleet_core.config import Config
+from qfleet_core.config import MAX_ACTORS, Config
 from qfleet_core.errors import RunFailed
 from qfleet_core.records import Evaluation, Kind, Orders
 
 CONTROL_EVERY_S = 0.2
-CHECKPOINT_TIMEOUT_S = 120.0
-SNAPSHOT_TIMEOUT_S = 3600.0
+SAVE_TIMEOUT_S = 3600.0
 LAST_EVALUATION_TIMEOUT_S = {"finished": 60.0, "stopped": 5.0}
 
 
@@ -54,7 +54,9 @@ class Supervisor:
         self._learner_steps = start.learner_steps
         self._ledger = Ledger(start.progress.totals)
         self._keeper = Keeper(run, self._config, start, fleet, monitor.event)
-        self._watch = ConfigWatch(run.config_file, config, lambda notice: monitor.event("warning", notice))
+        self._watch = ConfigWatch(
+            run.config_file, config, scale=self._on_edit, notify=lambda notice: monitor.event("warning", notice)
+        )
         self._roster = Roster(
             config.supervisor, fleet, assign=self._assign, on_report=self._on_report, on_exit=self._on_exit
         )
@@ -65,6 +67,7 @@ class Supervisor:
         self._dismissed: set[Kind] = set()
         self._controlled_at = -math.inf
         self._shortages: dict[Kind, str] = {}
+        self._placed_actors: int | None = None
         self._scale(int(self._config.actors.count))
 
     def _settled(self, config: Config) -> Config:
@@ -105,15 +108,25 @@ class Supervisor:
     def _control(self) -> None:
         if self._run.stop_file.exists():
             self._interrupt.set()
-        if not self._dismissed and (edited := self._watch.edited()):
-            count = int(self._settled(edited).actors.count)
-            if count != self._roster.wanted["actor"]:
-                self._monitor.event("scale", f"Scaling from {self._roster.wanted['actor']} to {count} actors")
-                self._scale(count)
+        if not self._dismissed:
+            self._watch.poll()
+            if not self._fleet.shares_cores:  # on one machine this is checked before the run starts
+                check_replay_fits(self._config, self._roster.of("shard"))
         for kind, shortage in self._roster.shortages.items():
             if kind not in self._shortages:
                 self._monitor.event("warning", shortage)
         self._shortages = self._roster.shortages
+        # The ladder is spread over the actors that have a node, or its greedy end would be missing.
+        placed = [actor.index + 1 for actor in self._roster.of("actor") if actor.pulse]
+        self._placed_actors = max(placed, default=None) if "actor" in self._shortages else None
+
+    def _on_edit(self, edited: Config) -> None:
+        count, before = int(self._settled(edited).actors.count), self._roster.wanted["actor"]
+        if count > before and self._fleet.shares_cores and not self._fleet.in_process:
+            check_actors_fit(count, self._roster.members)
+        if count != before:
+            self._monitor.event("scale", f"Scaling from {before} to {count} actors")
+            self._scale(count)
 
     def _scale(self, count: int) -> None:
         self._roster.wanted["actor"] = count
@@ -123,12 +136,10 @@ class Supervisor:
     def _assign(self, kind: Kind, index: int) -> Assignment:
         self._progress.launches += 1
         state = self._keeper.latest.learner if kind == "learner" else None
-        if kind == "learner":
-            self._learner_steps = self._keeper.latest.learner_steps
         return Assignment(kind, index, self._progress.launches, self._config, self._spec, state)
 
     def _orders(self, member: Member) -> Orders:
-        config, count = self._config, self._roster.wanted["actor"]
+        config, count = self._config, min(self._roster.wanted["actor"], self._placed_actors or MAX_ACTORS)
         allowance: float = config.stop.learner_steps or math.inf
         if member.kind == "actor":
             block = sizing.block_steps(config, self._spec, count) * config.actors.envs_per_actor
@@ -184,6 +195,10 @@ class Supervisor:
 
     def _on_exit(self, member: Member, cause: str | None) -> None:
         self._ledger.add_exit(member, crashed=cause is not None)
+        if member.kind == "learner":
+            self._keeper.stop_waiting()
+            self._ledger.add_rollback(max(0, self._learner_steps - self._keeper.latest.learner_steps))
+            self._learner_steps = self._keeper.latest.learner_steps
         if cause:
             self._monitor.event("restart", f"{member.name.capitalize()} {cause}")
 
@@ -225,21 +240,23 @@ class Supervisor:
         self._checkpoint(self._learner)
         self._keeper.snapshot(self._shards)
         self._evaluate_last(LAST_EVALUATION_TIMEOUT_S[state])
-        self._until(lambda: not self._keeper.busy, SNAPSHOT_TIMEOUT_S)
+        self._until(lambda: not self._keeper.busy, SAVE_TIMEOUT_S)
         self._checkpoint(None)  # the same weights, with the last evaluation and the time that all this took
         if error := self._keeper.checkpoint_error:
             raise RunFailed(f"the last checkpoint could not be saved ({error}); resume goes on from the one before it")
 
     def _checkpoint(self, learner: Member | None) -> None:
         self._keeper.checkpoint(learner, self._current_progress(), self._winner.weights if self._winner else None)
-        self._until(lambda: not self._keeper.busy, CHECKPOINT_TIMEOUT_S)
+        self._until(lambda: not self._keeper.busy, SAVE_TIMEOUT_S)
 
     def _salvage(self) -> None:
         """After a failure elsewhere, the learner's state is still worth keeping. No role is asked for more."""
         self._keeper.checkpoint(self._learner, self._current_progress())
         self._keeper.snapshot(self._shards)
-        deadline = time.monotonic() + CHECKPOINT_TIMEOUT_S
-        while self._keeper.busy and time.monotonic() < deadline:
+        started = time.monotonic()
+        while self._keeper.busy and time.monotonic() - started < SAVE_TIMEOUT_S:
+            if time.monotonic() - started > self._config.supervisor.hang_timeout_s:
+                self._keeper.stop_waiting()
             self._keeper.tick()
             self._monitor.observe(self.census())
             time.sleep(0.02)
