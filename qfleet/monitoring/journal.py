@@ -17,7 +17,8 @@ class Journal:
         self.latest = deque((e for e in (*written, *self.unwritten) if e["kind"] != "checkpoint"), maxlen=LATEST)
 
     def add(self, kind: str, text: str, place: dict[str, float]) -> None:
-        event = {"kind": kind, "text": text[:LONGEST_TEXT], **place, "count": 1}
+        text = text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
+        event = {"kind": kind, "text": text, **place, "count": 1}
         if kind != "checkpoint":
             self.latest.append(event)
         alike = [other for other in self.unwritten if other["kind"] == kind]

@@ -15,6 +15,7 @@ LITTLE, SOME, MOST = 0.15, 0.25, 0.6
 """Shares of a role's time."""
 CROWDED = 0.75
 """The share of a node's cores from which its roles slow each other."""
+FULL = 0.95
 
 
 class Verdict(NamedTuple):
@@ -36,7 +37,10 @@ def judge(w: Window) -> Verdict:
         return Verdict("learner", f"Learner-bound: an offline run has nothing else to wait for. {remedy}")
     if w.roles["learner"][0].last.pulse.pid == w.roles["supervisor"][0].last.pulse.pid and _one_host(w):
         return _judge_turns(w)
-    return _judge_waits(w)
+    bottleneck, advice = _judge_waits(w)
+    if _one_host(w) and w.machine_busy >= FULL and (share := w.nodes[0].cores_used / w.nodes[0].cores) < MOST:
+        advice = f"{advice} Other work fills this machine: the roles get {share:.0%} of its cores."
+    return Verdict(bottleneck, advice)
 
 
 def _judge_waits(w: Window) -> Verdict:
@@ -46,7 +50,7 @@ def _judge_waits(w: Window) -> Verdict:
     if w.config.replay.samples_per_insert is None:
         return _judge_free(w)
     actors_cores, learner_cores = _cores(w, "actor"), _cores(w, "learner")
-    if _crowded(w) and learner_waits >= LITTLE and actors_wait < MOST:
+    if _crowded(w) and LITTLE <= learner_waits < MOST and actors_wait < MOST:
         # An actor that the learner has pushed off its core looks busy, so here CPU time says more than waiting.
         if learner_cores > actors_cores:
             share = learner_cores / (learner_cores + actors_cores)
@@ -140,12 +144,12 @@ def _actors_work(w: Window) -> str:
 def _actor_remedy(w: Window, learner_waits: float) -> str:
     wanted = w.census.actors_wanted
     if (pending := wanted - len(w.roles["actor"])) > 0:
-        return f"{counted(pending, 'actor')} of {wanted} yet to start; if that lasts, add nodes to the cluster."
+        return f"Wait for the {counted(pending, 'actor')} yet to start; on a cluster, they may need more nodes."
     if _crowded(w):
         cheaper = "raise actors.envs_per_actor" if w.shares("actor").get("inference", 0) > 0.5 else "speed up the env"
         return f"The cores are full, so more actors will not help here; add machines or {cheaper}."
     more = max(wanted + 1, round(wanted / max(0.25, 1 - learner_waits)))
-    return f"Raise actors.count: qfleet scale RUN --actors {more}"
+    return f"Raise actors.count (qfleet scale RUN --actors {more})."
 
 
 def _cores(w: Window, kind: str) -> float:

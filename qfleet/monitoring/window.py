@@ -1,5 +1,6 @@
 """The run over a stretch of time: the differences between censuses that rates, means and shares are made of."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -38,6 +39,8 @@ class Snapshot:
     at: float
     heard: Mapping[object, Heard]
     evaluation: Evaluation | None
+    machine_idle_s: float
+    """Of the supervisor's machine, per core."""
 
     @classmethod
     def take(cls, census: Census, at: float, evaluation: Evaluation | None) -> Self:
@@ -48,7 +51,7 @@ class Snapshot:
         }
         own = Pulse(cpu_s=time.process_time(), memory_bytes=psutil.Process().memory_info().rss)
         heard["supervisor"] = Heard("supervisor", 0, "supervisor", own, Report(), at)
-        return cls(census, at, heard, evaluation)
+        return cls(census, at, heard, evaluation, psutil.cpu_times().idle / (os.cpu_count() or 1))
 
 
 @dataclass(frozen=True)
@@ -177,6 +180,11 @@ class Window:
         for span in self.spans:
             hosts[span.last.pulse.host].append(span)
         return [Node(host, spans) for host, spans in sorted(hosts.items())]
+
+    @property
+    def machine_busy(self) -> float:
+        """The share of the supervisor's machine that was in use, by anything."""
+        return 1 - (ratio(self._last.machine_idle_s - self._snapshots[0].machine_idle_s, self.seconds) or 0.0)
 
     @property
     def offline(self) -> bool:

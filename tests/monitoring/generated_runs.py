@@ -1,11 +1,14 @@
 """Runs that never ran: made-up reports, fed through the real ledger and monitor."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
 import math
+import os
 import random
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 from qfleet.monitoring import history, metrics, window
@@ -37,7 +40,9 @@ class GeneratedRun:
         self.seconds, self.learner_steps = (start.seconds, start.learner_steps) if start else (0.0, 0)
         self.ledger, self.eval_return, self.best_return = Ledger(dict(start.totals) if start else {}), None, None
         self.members, self.actors_wanted, self.silent, self.restarts = [], actors, set(), {}
-        self.monitor = Monitor(self.dir, self.census(), show=show, clock=lambda: self.seconds)
+        self.idle_s = 0.0
+        with self._made_up_machine():
+            self.monitor = Monitor(self.dir, self.census(), show=show, clock=lambda: self.seconds)
         for kind, count in ("shard", shards), ("learner", 1), ("actor", actors):
             for index in range(count):
                 self.add(kind, index)
@@ -63,7 +68,9 @@ class GeneratedRun:
             self.advance(**behaviour)
         return self.status()
 
-    def advance(self, seconds=1.0, *, actor_time=ACTOR_TIME, learner_time=LEARNER_TIME, cpu=None, size=50_000, **rates):
+    def advance(
+        self, seconds=1.0, *, actor_time=ACTOR_TIME, learner_time=LEARNER_TIME, cpu=None, size=50_000, idle=0.5, **rates
+    ):
         """`rates` replace counters' gains per second, by kind: `actor={"insert_s": 0.9}`."""
         self.seconds += seconds
         steps, shards = 100 * sum(member.kind == "actor" for member in self.members), self.config.replay.shards
@@ -88,8 +95,15 @@ class GeneratedRun:
                 counters = _grown(before.counters, gains[kind] | rates.get(kind, {}), seconds)
                 report = Report(counters, _grown(before.seconds, phases, seconds), gauges)
                 self._hear(member, report, self.one_pid or pid, seconds * (cpu or {}).get(kind, 0.3))
-        with mock.patch.object(window, "Pulse", self._own_pulse):
+        self.idle_s += seconds * idle * os.cpu_count()
+        with self._made_up_machine():
             self.monitor.observe(self.census())
+
+    @contextlib.contextmanager
+    def _made_up_machine(self):
+        times = SimpleNamespace(idle=self.idle_s)
+        with mock.patch.object(window, "Pulse", self._own_pulse), mock.patch("psutil.cpu_times", lambda: times):
+            yield
 
     def _own_pulse(self, **measured):
         """The supervisor is idle, and on the made-up node."""

@@ -33,9 +33,9 @@ def test_status_fits_one_screen_and_shows_names_as_text(tmp_path):
 def test_status_imports_nothing_heavy(tmp_path, flags):
     GeneratedRun(tmp_path).close()
     command = [sys.executable, "-X", "importtime", *QFLEET[1:], "status", tmp_path, *flags]
-    imported = set(re.findall(r"\| +(\w+)$", subprocess.run(command, capture_output=True, text=True).stderr, re.M))
+    imported = set(re.findall(r"\| +([\w.]+)$", subprocess.run(command, capture_output=True, text=True).stderr, re.M))
     assert "typer" in imported
-    assert not imported & {"numpy", "pydantic", "torch", "ray", "grpc"}
+    assert not imported & {"numpy", "qfleet_core.config", "torch", "ray", "grpc"}
 
 
 def test_output_that_is_no_terminal_gets_plain_periodic_lines(tmp_path, capsys):

@@ -23,7 +23,7 @@ CASES = {
     "publishing is the cost": ({}, {"learner_time": learner(0, 0.4)}, "learner", "raise learner.publish_every"),
     "a slow env": (
         {}, {"actor_time": actors(0), "learner_time": learner(0.5)}, "actors",
-        "the env takes 90% of an actor's time. Raise actors.count: qfleet scale RUN --actors 4"),
+        "the env takes 90% of an actor's time. Raise actors.count (qfleet scale RUN --actors 4)"),
     "an env step that outlasts the window": ({}, {"actor_time": {}, "learner_time": learner(1)}, "actors", "100%"),
     "an update that outlasts the window": ({}, {"learner_time": {}}, "learner", "actors wait 71%"),
     "both wait": ({}, {"actor_time": actors(0.9), "learner_time": learner(0.9)}, "replay", "replay.shards from 1"),
@@ -50,6 +50,7 @@ CASES = {
     "free, with few steps": (FREE, {"actor_time": actors(0)}, "actors", "sampled 8 times"),
     "free, and starved": (FREE, {"actor_time": actors(0), "learner_time": learner(0.5)}, "replay", "waits 50%"),
     "offline": ({"actors": 0, "shards": 0, "demos": {"path": "log.npz"}}, {}, "learner", "offline"),
+    "a machine busy with something else": ({"cores": 4}, {"idle": 0}, "learner", "the roles get 30% of its cores"),
     "warm-up": ({}, {"size": 500, "learner": {"samples": 0}}, None, "replay holds 500 of the 2k steps"),
 }
 # fmt: on
@@ -100,5 +101,5 @@ def test_actors_that_have_no_place_are_the_remedy(tmp_path):
     run = GeneratedRun(tmp_path)
     run.actors_wanted = 5
     status = run.run(6, actor_time=actors(0), learner_time=learner(0.8))
-    assert "3 actors of 5 yet to start" in status["advice"]
+    assert "Wait for the 3 actors yet to start" in status["advice"]
     assert (status["actors_alive"], status["actors_pending"]) == (2, 3)

@@ -52,9 +52,9 @@ class Chart {
         series: several ? run.index % 8 : place,
         dash: DASHES[several || key.match(/^target|wanted$/) ? place : 0],
       }));
-    [this.canvas, this.legend, this.note] = ["canvas", "legend", "note"].map((name) => el("div", name));
+    [this.canvas, this.legend, this.hint] = ["canvas", "legend", "hint"].map((name) => el("div", name));
     this.card = el("figure", "card chart", el("figcaption", "", spec.title ?? metric(spec.keys[0]).title),
-      this.legend, this.canvas, this.note);
+      this.legend, this.canvas, this.hint);
     document.getElementById(spec.section).append(this.card);
   }
 
@@ -161,7 +161,7 @@ class Chart {
     const near = pointing && plot.over.matches(":hover")
       ? this.events.filter((event) => Math.abs(plot.valToPos(event[this.spec.x], "x") - left) < 5) : [];
     const event = near.find(({ kind }) => kind !== "checkpoint") ?? near[0];
-    this.note.textContent = event ? `${show(event.seconds, "seconds")}: ${event.text}${event.count > 1 ? ` (${event.count} such)` : ""}` : "";
+    this.hint.textContent = event ? `${show(event.seconds, "seconds")}: ${event.text}${event.count > 1 ? ` (${event.count} such)` : ""}` : "";
   }
 
   remove() {

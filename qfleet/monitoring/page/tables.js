@@ -58,7 +58,7 @@ export function drawFleet(run, catalog) {
     ], worstFirst(members.nodes, (node) => (node.gpu_bytes ? Infinity : node.cores_used))),
     card("events", "Events", "latest first", [
       ["Time", (event) => show(event.seconds, "seconds")],
-      ["Kind", (event) => el("span", `mark ${event.kind}`, event.kind)],
+      ["Kind", (event) => el("span", `mark ${event.kind}`, event.kind === "restart" ? "crash" : event.kind)],
       ["What happened", (event) => event.text, "wrap"],
     ], status.events?.toReversed()));
 }
