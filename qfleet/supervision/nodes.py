@@ -37,7 +37,7 @@ def offered(nodes: Sequence[Node]) -> Counter[str]:
     return sum((Counter(node.resources) for node in nodes if node.reachable), Counter())
 
 
-def request(kind: Kind, nodes: Sequence[Node], *, device: str, replacement: bool) -> Request:
+def request(kind: Kind, nodes: Sequence[Node], *, gpu: bool, replacement: bool) -> Request:
     """Where nodes offer a `qfleet_KIND` resource, that role takes one in place of a CPU.
 
     The evaluator reserves no CPU. Nor does a replaced learner or shard, which would otherwise wait behind actors
@@ -45,7 +45,7 @@ def request(kind: Kind, nodes: Sequence[Node], *, device: str, replacement: bool
     """
     total, needs = offered(nodes), {}
     avoid = {node.id for node in nodes if not node.reachable}
-    if kind == "learner" and (device.startswith("cuda") or (device == "auto" and total["GPU"])):
+    if kind == "learner" and gpu:
         needs["GPU"] = 1.0
     if total[f"qfleet_{kind}"]:
         needs[f"qfleet_{kind}"] = 1.0

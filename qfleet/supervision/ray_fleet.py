@@ -75,6 +75,8 @@ class RayFleet:
     shares_cores, in_process = True, False
 
     def __init__(self, config: Config, logs: Path) -> None:
+        # Ray would print each death and retry to standard output. The supervisor reports them itself.
+        ray._private.worker._worker_logs_enabled = False
         self.cores = machine.cores()
         self.learner: Any = None
         self.handles: set[RayHandle] = set()
@@ -139,13 +141,15 @@ class ClusterFleet(RayFleet):
 
         self._free: dict[str, float] = ray.available_resources()
         self._nodes = list(self._probes.map(probe, [node for node in ray.nodes() if node["Alive"]]))
+        if self._device == "auto" and nodes.offered(self._nodes)["GPU"]:
+            self._device = "cuda"  # for good: a learner that loses its GPU waits for one, and does not crawl on
         self._requests: dict[tuple[Kind, bool], Request] = {}
         return SURVEY_EVERY_S
 
     def request(self, kind: Kind, replacement: bool) -> Request:
-        requests = self._requests
+        requests, gpu = self._requests, self._device.startswith("cuda")
         if (kind, replacement) not in requests:
-            requests[kind, replacement] = nodes.request(kind, self._nodes, device=self._device, replacement=replacement)
+            requests[kind, replacement] = nodes.request(kind, self._nodes, gpu=gpu, replacement=replacement)
         return requests[kind, replacement]
 
     def shortage(self, kind: Kind, waited_s: float) -> str | None:
