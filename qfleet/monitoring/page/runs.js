@@ -25,12 +25,12 @@ export class Run {
       return false;
     }
     const before = this.status;
-    this.status = status;
-    if (status.heartbeat === before.heartbeat) return false;
+    if (status.heartbeat === before.heartbeat && status.state === before.state) return false;
     // A resume drops the rows after its checkpoint.
     const resumed = status.session !== before.session;
     const bytes = await (await get(`api/rows?run=${this.index}&offset=${resumed ? 0 : this.offset}`)).arrayBuffer();
     if (resumed) this.forget();
+    this.status = status;
     this.offset += bytes.byteLength;
     for (const line of new TextDecoder().decode(bytes).split("\n")) this.add(line);
     return resumed || bytes.byteLength > 0 || status.events?.at(-1)?.seconds !== before.events?.at(-1)?.seconds;
