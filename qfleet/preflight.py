@@ -1,5 +1,6 @@
 """Finds a user's mistakes before anything starts: steps the env, fills one block and makes one update."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -13,11 +14,12 @@ from qfleet import settings
 from qfleet_actor import exploration
 from qfleet_actor.builder import BlockBuilder
 from qfleet_actor.making import describe_env, make_envs
-from qfleet_core import machine, references, sizing
-from qfleet_core.config import BUILT_IN_NETWORKS, Config
+from qfleet_core import datasets, machine, references, sizing
+from qfleet_core.config import BUILT_IN_NETWORKS, IMAGE_NETWORKS, Config
 from qfleet_core.errors import UsageError
+from qfleet_core.items import replay_spec
 from qfleet_core.specs import ACTION_MASK, OBSERVATION, EnvSpec, channel_axis
-from qfleet_learner.batches import WEIGHT, stacks
+from qfleet_learner.batches import DEMONSTRATED, WEIGHT, stacks
 from qfleet_learner.pipeline import SLOTS_PER_SHARD
 from qfleet_learner.update import Update
 from qfleet_replay.blocks import MAX_MESSAGE_BYTES, Block
@@ -28,6 +30,8 @@ STEPS = 256
 STEPPING_S = 1.0
 TRIAL_BATCH = 8
 TREE_BYTES_PER_STEP = 32
+OFFLINE_STEPS = 20_000
+MAX_TABLE_ENTRIES = 10_000_000
 PROCESS_BYTES = {"torch": 250 << 20, "plain": 120 << 20}
 
 
@@ -63,15 +67,19 @@ def check(config: Config, *, local: bool = False, cluster: bool = False) -> Find
         config = sizing.settle_counts(config, 1 if local else machine.cores())
         _check_device(config.learner.device)
     _check_settings(config, spec)
+    if config.demos.path:
+        datasets.load(config.demos.path, spec)
+    if config.offline and not (config.stop.learner_steps or config.stop.seconds):
+        config = config.model_copy(update={"stop": config.stop.model_copy(update={"learner_steps": OFFLINE_STEPS})})
     with _blaming(f"env.id {config.env.id} failed when stepped"):
         block = _play(config, spec)
-    shard = Shard(spec.transitions, capacity=len(block))
+    shard = Shard(replay_spec(config, spec), capacity=block.steps)
     shard.insert(block, "preflight", 0)
-    sample = shard.sample(TRIAL_BATCH)
+    sample = shard.sample(2 if config.network.memory else TRIAL_BATCH)
     assert isinstance(sample, Sample)
     with _blaming(f"network.name {config.network.name} failed in a trial update"), torch.random.fork_rng([]):
         parameters = _try_update(config, spec, sample.block)
-    findings = Findings(config, spec, parameters, block.nbytes / len(block), sample.block.nbytes / TRIAL_BATCH)
+    findings = Findings(config, spec, parameters, block.nbytes / block.steps, sample.block.nbytes / len(sample.block))
     _check_sizes(findings, local=local, cluster=cluster)
     return findings
 
@@ -95,8 +103,10 @@ def _check_settings(config: Config, spec: EnvSpec) -> None:
     name = config.network.name
     if name not in BUILT_IN_NETWORKS and not references.split(name):
         raise UsageError(f"network.name is {name!r}; expected {', '.join(BUILT_IN_NETWORKS)} or file.py:Class")
-    if name in ("nature", "compact") and all(channel_axis(leaf) is None for leaf in spec.leaves):
+    if name in IMAGE_NETWORKS and all(channel_axis(leaf) is None for leaf in spec.leaves):
         raise UsageError(f"network.name {name} needs images, and {config.env.id} observes none; use mlp")
+    if name == "table":
+        _check_table(spec)
     shards = 1 if config.replay.shards == "auto" else config.replay.shards
     if config.replay.capacity < (least := shards * sizing.smallest_shard(config)):
         raise UsageError(
@@ -105,21 +115,35 @@ def _check_settings(config: Config, spec: EnvSpec) -> None:
         )
 
 
+def _check_table(spec: EnvSpec) -> None:
+    if other := [leaf for leaf in spec.leaves if leaf.kind != "categories" and leaf.path != (ACTION_MASK,)]:
+        raise UsageError(
+            f"network.name table needs Discrete observations, and {other[0].name} is not; use linear or mlp"
+        )
+    entries = spec.actions * math.prod(count for leaf in spec.leaves for count in leaf.category_counts)
+    if entries > MAX_TABLE_ENTRIES:
+        raise UsageError(
+            f"network.name table would have {entries} entries, over {MAX_TABLE_ENTRIES}; use linear or mlp"
+        )
+
+
 def _play(config: Config, spec: EnvSpec) -> Block:
     rng = np.random.default_rng(0)
     steps = max(2, min(STEPS, (64 << 20) // sum(field.nbytes for field in spec.fields.values())))
     with closing(make_envs(config.env, spec, 1, rng)) as envs:
         observation = envs.reset()
-        builder = BlockBuilder(config.agent, spec, observation, 1, steps)
-        deadline, unknown = time.monotonic() + STEPPING_S, np.full(1, np.nan)
+        builder = BlockBuilder(config, spec, observation, 1, steps)
+        deadline = time.monotonic() + STEPPING_S
         while builder.held_steps < (steps if time.monotonic() < deadline else 2):
             _check_observation(spec, observation)
             legal = observation.get(ACTION_MASK, np.ones((1, spec.actions), bool))
             action = exploration.choose(np.where(legal, 0, -np.inf), 1.0, rng)
             step = envs.step(action)
-            builder.add(action, step, q_taken=unknown, next_value=unknown)
+            builder.add(action, step)
             observation = step.observation
-    return builder.take(everything=True)
+    block = builder.take(everything=True)
+    assert block is not None
+    return block
 
 
 def _check_observation(spec: EnvSpec, observation: Mapping[str, np.ndarray]) -> None:
@@ -132,13 +156,14 @@ def _check_observation(spec: EnvSpec, observation: Mapping[str, np.ndarray]) -> 
 
 
 def _try_update(config: Config, spec: EnvSpec, block: Block) -> int:
-    tensors = {name: torch.from_numpy(array) for name, array in block.decode(spec.transitions).items()}
+    tensors = {name: torch.from_numpy(array) for name, array in block.decode(replay_spec(config, spec)).items()}
     update = Update(config, spec, torch.device("cpu"))
     observation = stacks(tensors, OBSERVATION)
     update.online.fit_inputs(observation)
-    if (shape := tuple(update.online(observation)[0].shape)) != (len(block), spec.actions):
-        raise ValueError(f"it gave shape {shape} for a batch of {len(block)}, expected {(len(block), spec.actions)}")
-    update(tensors | {WEIGHT: torch.ones(len(block))})
+    expected = len(next(iter(observation.values()))), spec.actions
+    if (shape := tuple(update.online(observation)[0].shape)) != expected:
+        raise ValueError(f"it gave shape {shape} for a batch of {expected[0]}, expected {expected}")
+    update(tensors | dict.fromkeys([WEIGHT, DEMONSTRATED], torch.ones(len(block))))
     return sum(parameter.numel() for parameter in update.online.parameters())
 
 

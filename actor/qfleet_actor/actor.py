@@ -1,6 +1,7 @@
 """The actor: steps its envs with the newest weights it has, and ships what happened."""
 
 import numpy as np
+import torch
 
 from qfleet_actor import exploration
 from qfleet_actor.builder import BlockBuilder
@@ -35,10 +36,11 @@ class Actor:
         self._connections, self._meter = connections, Meter()
         count = config.actors.envs_per_actor
         self._envs = make_envs(config.env, spec, count, rng, meter=self._meter)
-        self._predictor = Predictor(config.network, spec)
+        torch.manual_seed(int(rng.integers(2**63)))
+        self._predictor = Predictor(config.network, spec, noisy=True)
         self._observation = self._envs.reset()
-        self._q = self._predict(self._observation)
-        self._builder = BlockBuilder(config.agent, spec, self._observation, count, sizing.block_steps(config, spec, 1))
+        self._q, self._state = self._predict(self._observation), self._predictor.state
+        self._builder = BlockBuilder(config, spec, self._observation, count, sizing.block_steps(config, spec, 1))
         self._courier = Courier(connections, weights, int(rng.integers(1 << 16)), self._meter, threaded=threaded)
         self._returns, self._epsilons = np.zeros(count), np.ones(count)
         self._steps, self._done = 0, False
@@ -83,11 +85,10 @@ class Actor:
         self._meter.lap("inference")
         step = self._envs.step(actions)
         self._meter.lap("env")
-        self._observation, self._q = step.observation, self._predict(step.observation)
-        next_value = self._next_value(step)
+        state, next_value = self._state, self._observe(step)
         self._meter.lap("inference")
-        q_taken = q[np.arange(len(q)), actions] if trained else np.full(len(q), np.nan)
-        self._builder.add(actions, step, q_taken=q_taken, next_value=next_value)
+        q_taken = q[np.arange(len(q)), actions] if trained else np.nan
+        self._builder.add(actions, step, q_taken=q_taken, next_value=next_value, state=state)
         self._count(step)
         self._meter.lap("encoding")
 
@@ -108,10 +109,17 @@ class Actor:
             return np.where(observation[ACTION_MASK], 0.0, -np.inf)
         return np.zeros((len(next(iter(observation.values()))), self._spec.actions))
 
-    def _next_value(self, step: Step) -> np.ndarray:
+    def _observe(self, step: Step) -> np.ndarray:
+        """Value the new observations. Returns the value of what each env's step led to, before any reset."""
+        ended, final_q = step.terminated | step.truncated, None
+        if step.final and self._predictor.version is not None:
+            final_q = self._predictor.peek(step.final, ended) if step.truncated.any() else None
+            self._predictor.reset(ended)
+        self._observation, self._state = step.observation, self._predictor.state
+        self._q = self._predict(step.observation)
         value = self._q.max(axis=1)
-        if step.final and step.truncated.any():
-            value[step.terminated | step.truncated] = self._predict(step.final).max(axis=1)
+        if final_q is not None:
+            value[ended] = final_q.max(axis=1)
         return value
 
     def _count(self, step: Step) -> None:

@@ -33,8 +33,9 @@ class Courier:
         self._signal = threading.Condition() if threaded else None
         self._chore = chores.Chore(self._work, self._signal)
 
-    def send(self, block: Block) -> None:
-        self._outbox.append(block)
+    def send(self, block: Block | None) -> None:
+        if block:
+            self._outbox.append(block)
         self._chore.nudge()
 
     def delivered(self) -> bool:
@@ -60,7 +61,7 @@ class Courier:
         block = self._outbox[0]
         if wait_s := self._writer.offer(block, self._connections.clients, self.admission):
             return min(wait_s, 1.0)
-        self._meter.count(sent_steps=len(block), sent_bytes=block.nbytes, sent_blocks=1)
+        self._meter.count(sent_steps=block.steps, sent_bytes=block.nbytes, sent_blocks=1)
         self._outbox.popleft()
         self._fetch_due = self.admission == Admission.LIMITED
         return 0.0

@@ -40,6 +40,7 @@ class Player:
         score, realised, predicted, weight = np.zeros(count), np.zeros(count), np.zeros(count), np.ones(count)
         finished: list[tuple[int, float, float, float, bool]] = []
         observation = self._envs.reset()
+        predictor.reset()
         while (played < quota).any():
             q = predictor.q_values(observation)
             predicted = np.where(length == 0, q.max(axis=1), predicted)
@@ -53,6 +54,7 @@ class Player:
                 for env in (ended & (played < quota)).nonzero()[0]:
                     finished.append((played[env], score[env], predicted[env], realised[env], capped[env]))
                 played += ended
+                predictor.reset(ended)
                 score[ended], realised[ended], length[ended], weight[ended] = 0, 0, 0, 1
                 if played.min() > rounds:
                     rounds = played.min()

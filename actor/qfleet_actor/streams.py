@@ -20,16 +20,14 @@ class FrameStreams:
         self._push_older(self._envs, first)
         self._push(self._envs, first)
 
-    def advance(self, observation: Arrays, ended: np.ndarray, final: Arrays) -> np.ndarray:
-        """Add one step, and return the position of the observation that it led to, before any reset."""
-        successors = self.newest + 1
+    def advance(self, observation: Arrays, ended: np.ndarray, final: Arrays) -> None:
+        """Add one step. The observation that it led to, before any reset, takes the next position."""
         if final:
             envs = ended.nonzero()[0]
             self._push(envs, final)
             if self._stack > 1:
                 self._push_older(envs, {name: array[envs] for name, array in observation.items()})
         self._push(self._envs, observation)
-        return successors
 
     def _push(self, envs: np.ndarray, observation: Arrays, age: int = 0) -> None:
         self.newest[envs] = positions = self.newest[envs] + 1

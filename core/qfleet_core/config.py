@@ -19,7 +19,8 @@ Positive = Annotated[Real, Field(gt=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Auto = Literal["auto"]
 
-BUILT_IN_NETWORKS = ("mlp", "nature", "compact")
+IMAGE_NETWORKS = ("nature", "compact", "impala")
+BUILT_IN_NETWORKS = ("table", "linear", "mlp", *IMAGE_NETWORKS)
 MAX_ACTORS = 10_000
 
 
@@ -49,13 +50,29 @@ class EnvConfig(Section):
 
 class NetworkConfig(Section):
     name: str = "mlp"
-    """mlp, nature, compact, or file.py:Class."""
+    """table, linear, mlp, nature, compact, impala, or file.py:Class."""
     dueling: bool = True
     """Split the head into a state value and advantages."""
     hidden: Annotated[tuple[Annotated[Count, Field(le=65_536)], ...], Field(min_length=1)] = (128, 128)
     """Widths of the mlp's layers."""
     layer_norm: bool = True
     """Normalise the mlp's layers."""
+    spectral_norm: bool = False
+    """Normalise the impala network's residual layers."""
+    head: Literal["scalar", "categorical", "quantile"] = "scalar"
+    """Learn each return's mean, or its distribution: categorical is C51 and quantile is IQN."""
+    atoms: Annotated[Whole, Field(ge=2, le=1001)] = 51
+    """Returns that a categorical head has a probability for."""
+    value_range: tuple[Real, Real] = (-10.0, 10.0)
+    """The lowest and highest of them. Discounted returns outside this range cannot be told apart."""
+    quantiles: Annotated[Count, Field(le=256)] = 8
+    """Levels that a quantile head samples in the loss, and averages when it acts."""
+    noisy: bool = False
+    """Explore by learned noise in the head's layers, on top of epsilon. Evaluation has no noise."""
+    memory: Annotated[Whole, Field(ge=0, le=8192)] = 0
+    """Width of an LSTM before the head, for partly observed tasks. 0 is none. With one, a sample is a sequence."""
+    value_rescaling: bool = False
+    """Learn roughly the square root of values, in place of clipping rewards."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """auto uses bfloat16 for image networks where the hardware has it. The last layer is always float32."""
     kwargs: dict[str, Any] = {}
@@ -71,6 +88,12 @@ class AgentConfig(Section):
     """Double Q: the online network chooses the next action and the target network scores it."""
     loss: Literal["huber", "squared"] = "squared"
     """Loss on the TD error."""
+    munchausen: bool = False
+    """Soft targets that add the scaled log-policy to the reward."""
+    sequence_length: Annotated[Count, Field(le=1000)] = 32
+    """With a memory: steps learned from in one sequence. Sequences overlap by half."""
+    burn_in: Annotated[Whole, Field(ge=0, le=1000)] = 8
+    """With a memory: earlier steps replayed only to refresh the stored state."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [-1, 1]. Reported returns stay raw."""
     terminal_on_life_loss: bool = False
@@ -94,7 +117,7 @@ class ExplorationConfig(Section):
 
 class ActorsConfig(Section):
     count: Annotated[Whole, Field(ge=0, le=MAX_ACTORS)] | Auto = "auto"
-    """Actor processes. Can be edited in RUN/config.yaml while the run is live."""
+    """Actor processes. Can be edited in RUN/config.yaml while the run is live. 0 learns offline from demos."""
     envs_per_actor: Annotated[Count, Field(le=4096)] = 16
     """Envs that each actor steps together."""
 
@@ -241,13 +264,66 @@ class Config(Section):
                 "raise eval.episodes or set stop.eval_return to null"
             )
         if self.actors.count == 0 and not self.demos.path:
-            raise ValueError("actors.count 0 leaves nothing to learn from; raise it, or set demos.path to learn offline")
+            raise ValueError(
+                "actors.count 0 leaves nothing to learn from; raise it, or set demos.path to learn offline"
+            )
+        for wrong, message in self._conflicts():
+            if wrong:
+                raise ValueError(message)
         return self
+
+    def _conflicts(self) -> list[tuple[object, str]]:
+        network, agent, demos = self.network, self.agent, self.demos
+        extras = {"head": network.head != "scalar", "noisy": network.noisy, "memory": network.memory}
+        layered = network.name in BUILT_IN_NETWORKS and network.name != "table"
+        return [
+            *(
+                (
+                    used and not layered,
+                    f"network.{key} needs a built-in network with layers, which {network.name} is not",
+                )
+                for key, used in extras.items()
+            ),
+            (
+                network.value_rescaling and network.head != "scalar",
+                f"network.value_rescaling needs network.head scalar, not {network.head}; turn one of them off",
+            ),
+            (
+                agent.munchausen and network.head == "categorical",
+                "agent.munchausen does not work with network.head categorical; use scalar or quantile",
+            ),
+            (
+                network.value_range[0] >= network.value_range[1],
+                f"network.value_range {list(network.value_range)} must be [lowest, highest]",
+            ),
+            (
+                network.memory and agent.burn_in > agent.sequence_length,
+                f"agent.burn_in {agent.burn_in} exceeds agent.sequence_length {agent.sequence_length}; lower it",
+            ),
+            (
+                demos.pretrain_steps and not demos.path,
+                "demos.pretrain_steps has nothing to train on; set demos.path",
+            ),
+            (
+                demos.path and not self.offline and self.learner.batch_size < 2,
+                "learner.batch_size 1 has no room for both replay and demos.path; raise it",
+            ),
+            (
+                demos.path and demos.pretrain_return is not None and not self.eval.episodes,
+                "demos.pretrain_return can never be seen with eval.episodes 0; raise eval.episodes",
+            ),
+        ]
+
+    @property
+    def offline(self) -> bool:
+        return self.actors.count == 0
 
     def shape_keys(self) -> dict[str, Any]:
         """The settings that a learner's saved state depends on. A user's file may move."""
         network = self.network.model_dump(exclude={"precision"}) | {"name": self.network.name.rpartition(":")[2]}
-        return {f"network.{key}": value for key, value in network.items()} | {"learner.optimizer": self.learner.optimizer}
+        return {f"network.{key}": value for key, value in network.items()} | {
+            "learner.optimizer": self.learner.optimizer
+        }
 
     def references(self) -> list[str]:
         """Every setting that may name the user's own code."""
@@ -261,26 +337,29 @@ class Config(Section):
 
     def ignored_keys(self) -> dict[str, str]:
         """The keys that have no effect under the other settings, each with the reason."""
-        network, ladder = self.network.name, self.exploration.kind == "ladder"
+        network, agent, ladder = self.network, self.agent, self.exploration.kind == "ladder"
+        name, named, headed = network.name, f"network.name is {network.name}", f"network.head is {network.head}"
+        schedule, rungs = (
+            "exploration.start exploration.end exploration.env_steps",
+            "exploration.base exploration.alpha",
+        )
         rules = [
-            (network != "mlp", f"network.name is {network}", "network.hidden network.layer_norm"),
-            (network in BUILT_IN_NETWORKS, f"network.name is {network}", "network.kwargs"),
-            (
-                network not in BUILT_IN_NETWORKS,
-                "the network is your own",
-                "network.dueling network.precision",
-            ),
-            (ladder, "exploration.kind is ladder", "exploration.start exploration.end exploration.env_steps"),
-            (not ladder, "exploration.kind is schedule", "exploration.base exploration.alpha"),
-            (
-                not self.replay.priority_exponent,
-                "replay.priority_exponent is 0",
-                "replay.importance_exponent",
-            ),
-            (
-                not self.learner.final_learning_rate,
-                "learner.final_learning_rate is null",
-                "learner.decay_steps",
-            ),
+            (name != "mlp", named, "network.hidden network.layer_norm"),
+            (name != "impala", named, "network.spectral_norm"),
+            (name in BUILT_IN_NETWORKS, named, "network.kwargs"),
+            (name in ("table", "linear"), named, "network.dueling"),
+            (name not in BUILT_IN_NETWORKS, "the network is your own", "network.dueling network.precision"),
+            (network.head != "categorical", headed, "network.atoms network.value_range"),
+            (network.head != "quantile", headed, "network.quantiles"),
+            (network.head != "scalar", headed, "agent.loss"),
+            (not network.memory, "network.memory is 0", "agent.sequence_length agent.burn_in"),
+            (agent.munchausen, "agent.munchausen is on", "agent.double"),
+            (ladder, "exploration.kind is ladder", schedule),
+            (not ladder, "exploration.kind is schedule", rungs),
+            (not self.replay.priority_exponent, "replay.priority_exponent is 0", "replay.importance_exponent"),
+            (not self.learner.final_learning_rate, "learner.final_learning_rate is null", "learner.decay_steps"),
+            (not self.offline, "actors.count is not 0", "demos.cql_weight"),
+            (self.offline, "actors.count is 0", "demos.margin demos.margin_weight demos.pretrain_return"),
+            (not self.demos.path, "demos.path is null", "demos.margin demos.margin_weight demos.pretrain_return"),
         ]
         return {key: reason for applies, reason, keys in rules if applies for key in keys.split()}

@@ -13,6 +13,11 @@ PATCH = 4
 SMALLEST_LARGE_IMAGE = 36
 
 
+def channels_first(images: Tensor, axis: int | None) -> Tensor:
+    """`axis` is what `channel_axis` gave."""
+    return images.unsqueeze(1) if axis == -1 else images.permute(0, 3, 1, 2) if axis == 2 else images
+
+
 class Encoder(nn.Module):
     width: int
 
@@ -80,7 +85,7 @@ class Image(Encoder):
     def __init__(self, leaf: Leaf, *, compact: bool) -> None:
         super().__init__()
         self.axis = channel_axis(leaf)
-        _, channels, height, width = self._channels_first(torch.empty(1, *leaf.field.shape)).shape
+        _, channels, height, width = channels_first(torch.empty(1, *leaf.field.shape), self.axis).shape
         self.patch = PATCH if min(height, width) >= SMALLEST_LARGE_IMAGE else 1
         self.padding = (0, -width % self.patch, 0, -height % self.patch)
         self.is_bytes = leaf.field.dtype == "uint8" and self.patch > 1
@@ -102,20 +107,17 @@ class Image(Encoder):
 
     def fit(self, x: Tensor) -> None:
         if self.centred:
-            pixels = self._patches(self._channels_first(x), torch.float32)
+            pixels = self._patches(channels_first(x, self.axis), torch.float32)
             self.background.copy_(pixels.median(dim=0).values)
             spread = (pixels - self.background).abs().max()
             if not self.is_bytes and spread > 0:
                 self.scale.copy_(1 / spread)
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        x = self._centred_patches(self._channels_first(x), dtype).permute(0, 3, 1, 2)
+        x = self._centred_patches(channels_first(x, self.axis), dtype).permute(0, 3, 1, 2)
         for index, layer in enumerate(self.layers):
             x = layer(x, None if index else self.scale).relu_()
         return x.permute(0, 2, 3, 1).reshape(-1, self.width)
-
-    def _channels_first(self, x: Tensor) -> Tensor:
-        return x.unsqueeze(1) if self.axis == -1 else x.permute(0, 3, 1, 2) if self.axis == 2 else x
 
     def _padded(self, x: Tensor) -> Tensor:
         return functional.pad(x, self.padding) if any(self.padding) else x
@@ -137,9 +139,3 @@ class Image(Encoder):
         # Bytes and their differences are exact in bfloat16; other numbers are centred before they are rounded.
         exact = dtype if self.is_bytes else torch.float32
         return (self._patches(x, exact) - self.background.to(exact)).to(dtype)
-
-
-def encoder_for(leaf: Leaf, network: str) -> Encoder:
-    if network != "mlp" and channel_axis(leaf) is not None:
-        return Image(leaf, compact=network == "compact")
-    return {"numbers": Numbers, "flags": Flags, "categories": Categories}[leaf.kind](leaf)

@@ -48,23 +48,23 @@ class LayerNorm(nn.LayerNorm):
         return functional.layer_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.bias.to(x.dtype))
 
 
-class Head(nn.Module):
-    """Action values in float32. Dueling: Q = V + A - mean(A), from shared features or from one half each."""
+class NoisyLinear(Linear):
+    """Factorised Gaussian noise (Fortunato et al. 2018), drawn afresh for each row while the layer is in training mode.
 
-    def __init__(self, width: int, actions: int, *, dueling: bool, halves: bool = False) -> None:
-        super().__init__()
-        self.dueling = dueling
-        self.value = nn.Linear(width // 2, 1) if halves else None
-        self.out = nn.Linear(width // 2, actions) if halves else nn.Linear(width, actions + dueling)
+    (W + S * outer(f_out, f_in)) x is computed as W x + f_out * S (f_in * x), so no noisy matrix is ever built.
+    """
 
-    def forward(self, features: Tensor) -> Tensor:
-        features = features.to(torch.float32)
-        if not self.dueling:
-            return self.out(features)
-        if self.value is None:
-            both = self.out(features)
-            value, advantage = both[:, :1], both[:, 1:]
-        else:
-            first, second = features.chunk(2, dim=1)
-            value, advantage = self.value(first), self.out(second)
-        return advantage + (value - advantage.mean(dim=1, keepdim=True))
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.spread = Linear(inputs, outputs)
+        for parameter in self.spread.parameters():
+            nn.init.constant_(parameter, 0.5 / inputs**0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = super().forward(x)
+        return torch.addcmul(mean, _noise(mean), self.spread(_noise(x) * x)) if self.training else mean
+
+
+def _noise(like: Tensor) -> Tensor:
+    normal = torch.randn_like(like)
+    return normal.abs().sqrt_().copysign_(normal)

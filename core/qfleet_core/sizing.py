@@ -3,7 +3,8 @@
 import math
 
 from qfleet_core.config import Config
-from qfleet_core.specs import EnvSpec, ReplaySpec
+from qfleet_core.items import context, period, replay_spec
+from qfleet_core.specs import EnvSpec
 
 LONGEST_BLOCK = 64
 BLOCK_BYTES = 16 << 20
@@ -32,18 +33,32 @@ def learner_threads(config: Config, cores: int) -> int:
     """The most that the update can use. Small networks gain nothing from threads."""
     if config.learner.threads != "auto":
         return config.learner.threads
-    if config.network.name == "mlp" and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24:
+    if config.network.name in ("table", "linear"):
+        return 1
+    if (
+        config.network.name == "mlp"
+        and not config.network.memory
+        and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24
+    ):
         return 1
     return min(16, cores)
 
 
-def replay_spec(config: Config, spec: EnvSpec) -> ReplaySpec:
-    return spec.transitions
+def replay_batch_size(config: Config) -> int:
+    """The part of a batch that comes from replay and not from demonstrations."""
+    whole = config.learner.batch_size
+    return min(whole - 1, max(1, round(whole * (1 - config.demos.fraction)))) if config.demos.path else whole
+
+
+def shard_ratio(config: Config) -> float | None:
+    """What a shard's limiter holds, so that all samples, demonstrations included, come to the set ratio."""
+    ratio = config.replay.samples_per_insert
+    return ratio and ratio * replay_batch_size(config) / config.learner.batch_size
 
 
 def smallest_shard(config: Config) -> int:
     """A shard holds at least two of an actor's shortest possible last blocks."""
-    return 4 * config.actors.envs_per_actor * config.agent.n_step
+    return 4 * config.actors.envs_per_actor * (context(config)[1] + period(config))
 
 
 def shard_capacity(config: Config) -> int:
@@ -64,23 +79,38 @@ def block_steps(config: Config, spec: EnvSpec, actor_count: int) -> int:
     held_back = [replay.capacity / 10, replay.min_size]
     if replay.samples_per_insert:
         held_back.append(LAG_UPDATES * config.learner.batch_size / replay.samples_per_insert)
-    worthwhile = 4 * max(field.stack for field in spec.fields.values())
+    # Blocks repeat the frames of an item's context. For images, that is worth making them longer for.
+    stack = max(field.stack for field in spec.fields.values())
+    worthwhile = max(4 * stack, period(config), 3 * sum(context(config)) if stack > 1 else 0)
     wanted = max(worthwhile, min(held_back) / (envs * max(1, actor_count)))
     frame_bytes = sum(field.frame_bytes for field in spec.fields.values())
     return max(
         1,
-        int(min(wanted, LONGEST_BLOCK, BLOCK_BYTES / frame_bytes / envs, shard_capacity(config) / 2 / envs)),
+        int(
+            min(
+                wanted,
+                max(worthwhile, LONGEST_BLOCK),
+                BLOCK_BYTES / frame_bytes / envs,
+                shard_capacity(config) / 2 / envs,
+            )
+        ),
     )
 
 
 def batch_bytes(config: Config, spec: EnvSpec) -> int:
-    return config.learner.batch_size * 2 * sum(field.nbytes for field in spec.fields.values())
+    items = replay_spec(config, spec)
+    return (
+        config.learner.batch_size
+        * len(items.references)
+        * items.span
+        * sum(field.nbytes for field in spec.fields.values())
+    )
 
 
 def group_size(config: Config, spec: EnvSpec) -> int:
     """Batches fetched in one call. For small batches a call costs more than the update."""
     limits = [LARGEST_GROUP, GROUP_BYTES / batch_bytes(config, spec)]
-    if ratio := config.replay.samples_per_insert:
+    if not config.offline and (ratio := config.replay.samples_per_insert):
         block = block_steps(config, spec, int(config.actors.count)) * config.actors.envs_per_actor
         limits.append(block * ratio / config.learner.batch_size)
     return max(1, int(min(limits)))

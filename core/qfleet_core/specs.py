@@ -11,6 +11,8 @@ Arrays = dict[str, np.ndarray]
 OBSERVATION = "observation"
 NEXT_OBSERVATION = "next_observation"
 ACTION_MASK = "action_mask"
+STEPS = "steps"
+"""A column that says how many env steps each item stands for. Without it, each stands for one."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class ReplaySpec:
     pools: dict[str, Field]
     columns: dict[str, Field]
     references: tuple[str, ...] = (OBSERVATION, NEXT_OBSERVATION)
+    span: int = 1
+    """Above 1, each reference is a sequence of this many observations."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +76,6 @@ class EnvSpec:
         if self.mask_source:
             fields[ACTION_MASK] = Field("bool", (self.actions,))
         return fields
-
-    @property
-    def transitions(self) -> ReplaySpec:
-        columns = {"action": Field("int32"), "reward": Field("float32"), "discount": Field("float32")}
-        return ReplaySpec(self.fields, columns)
 
 
 def channel_axis(leaf: Leaf) -> int | None:

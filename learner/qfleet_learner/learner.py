@@ -11,7 +11,7 @@ from qfleet_core.meter import Meter
 from qfleet_core.records import LearnerState, Orders, Report, Version, Weights
 from qfleet_core.specs import OBSERVATION, Arrays, EnvSpec
 from qfleet_learner.batches import Tensors, stacks
-from qfleet_learner.pipeline import Pipeline
+from qfleet_learner.feed import Feed
 from qfleet_learner.threads import ThreadShare
 from qfleet_learner.update import Update, choose_device, to_arrays
 from qfleet_replay.client import Connections
@@ -34,10 +34,11 @@ class Learner:
         torch.manual_seed(int(rng.integers(2**63)))
         self._update = Update(config, spec, self._device)
         self._meter = Meter()
-        self._pipeline = Pipeline(config, spec, self._device, connections, self._meter, threaded=threaded)
+        self._feed = Feed(config, spec, self._device, connections, self._meter, rng, threaded=threaded)
         shares_cores = threaded and config.learner.threads == "auto" and self._device.type == "cpu"
         self._threads = ThreadShare(torch.get_num_threads()) if shares_cores else None
         self._orders, self._done = Orders(), False
+        self._demos, self._pretraining = config.demos, bool(config.demos.path) and not config.offline
         self._live = self._update.online.state_dict()
         self._published: tuple[Version, Tensors] | None = None
         self._weights: Weights | None = None
@@ -54,31 +55,33 @@ class Learner:
     def step(self) -> bool:
         update, orders = self._update, self._orders
         if orders.leave and not self._done:
-            self._pipeline.close()
+            self._feed.close()
             self._publish()
             self._done = True
-        group = self._pipeline.take() if not orders.leave and update.learner_steps < orders.allowance else None
+        room = 0 if orders.leave else orders.allowance - update.learner_steps
+        self._pretraining = self._pretraining and not self._is_pretrained()
+        meal = self._feed.take(pretraining=self._pretraining) if room > 0 else None
         self._meter.lap("waiting")
-        if group is None:
+        if meal is None:
             return False
-        slot, before = group.slot, update.learner_steps
         if self._threads:
             self._threads.adjust()
-        slot.acquire()
-        if not before:
-            update.online.fit_inputs(stacks(slot.tensors, OBSERVATION))
+        if not update.learner_steps:
+            update.online.fit_inputs(stacks(meal.sample, OBSERVATION))
         self._meter.lap("copy")
-        for batch in slot.batches:
-            if update.learner_steps < orders.allowance:
-                slot.record(update(batch))
-        self._meter.count(samples=(update.learner_steps - before) * self._config.batch_size)
+        self._meter.count(samples=meal.train(update, room) * self._config.batch_size)
         self._meter.lap("update")
-        group.finish()
+        meal.finish()
         self._meter.lap("copy")
         if not self._published or update.learner_steps - self._published[0].learner_steps >= self._config.publish_every:
             self._publish()
             self._meter.lap("publish")
         return True
+
+    def _is_pretrained(self) -> bool:
+        mark, score = self._demos.pretrain_return, self._orders.eval_return
+        competent = mark is None or (score is not None and score >= mark)
+        return self._orders.env_steps > 0 or (self._update.learner_steps >= self._demos.pretrain_steps and competent)
 
     def _publish(self) -> None:
         """A copy on the device. It moves to main memory only if someone asks for it, and in their thread."""
@@ -104,7 +107,7 @@ class Learner:
         return LearnerState(self._update.learner_steps, arrays)
 
     def report(self) -> Report:
-        report = self._meter.report(learner_steps=self._update.learner_steps)
+        report = self._meter.report(learner_steps=self._update.learner_steps, pretraining=int(self._pretraining))
         if self._device.type == "cuda":
             report.gauges["gpu_bytes"] = torch.cuda.memory_reserved(self._device)
             report.gauges["gpu_total_bytes"] = torch.cuda.get_device_properties(self._device).total_memory
@@ -112,7 +115,7 @@ class Learner:
         return report
 
     def close(self) -> None:
-        self._pipeline.close()
+        self._feed.close()
         self._connections.follow(())
 
 

@@ -4,7 +4,7 @@ import functools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,14 +13,14 @@ import torch
 from qfleet_core import chores, sizing
 from qfleet_core.config import Config
 from qfleet_core.errors import NotFinite
+from qfleet_core.items import replay_spec
 from qfleet_core.meter import Meter
 from qfleet_core.records import WAIT_S
 from qfleet_core.specs import EnvSpec, ReplaySpec
 from qfleet_learner.batches import WEIGHT
 from qfleet_learner.slots import CudaSlot, Slot
 from qfleet_learner.update import STATISTICS
-from qfleet_replay.calls import NotYet, PriorityUpdate, Sample, Unreachable
-from qfleet_replay.client import Connections
+from qfleet_replay.calls import NotYet, PriorityUpdate, Replay, Sample, Unreachable
 
 SLOTS_PER_SHARD = 2
 NO_SHARD_PAUSE_S = 0.05
@@ -44,13 +44,13 @@ class Feeder:
         slots: list[Slot],
         *,
         position: int,
-        connections: Connections,
+        shards: Callable[[], Sequence[Replay]],
         ready: deque[Group],
         meter: Meter,
         signal: threading.Condition | None,
     ) -> None:
         self._config, self._spec, self._position = config, spec, position
-        self._connections, self._ready, self._meter = connections, ready, meter
+        self._shards, self._ready, self._meter = shards, ready, meter
         self._free = deque(slots)
         self._used: deque[tuple[Slot, Sample]] = deque()
         self._updates: list[PriorityUpdate] = []
@@ -66,10 +66,11 @@ class Feeder:
             self._collect(*self._used.popleft())
         if not self._free:
             return chores.IDLE_S
-        shards = list(self._connections.clients.values())
+        shards = self._shards()
         if self._position >= len(shards):
             return NO_SHARD_PAUSE_S
-        slot, batch_size = self._free[0], self._config.learner.batch_size
+        slot = self._free[0]
+        batch_size = len(slot.batches[0][WEIGHT])
         updates, self._updates = self._updates, []
         started = time.perf_counter()
         try:
@@ -97,7 +98,7 @@ class Feeder:
             )
         priorities, statistics = results[:, : -len(STATISTICS)].ravel(), results[:, -len(STATISTICS) :]
         self._meter.count(**dict(zip(STATISTICS, statistics.sum(axis=0).tolist(), strict=True)), measured=len(results))
-        if self._config.replay.priority_exponent:
+        if self._config.replay.priority_exponent and not self._config.offline:
             ids = sample.ids[: len(priorities)]
             self._updates.append(PriorityUpdate(sample.incarnation, ids, priorities.astype(np.float64)))
         self._free.append(slot)
@@ -109,30 +110,32 @@ class Pipeline:
         config: Config,
         spec: EnvSpec,
         device: torch.device,
-        connections: Connections,
+        shards: Callable[[], Sequence[Replay]],
+        shard_count: int,
+        batch_size: int,
         meter: Meter,
         *,
         threaded: bool,
     ) -> None:
-        shape = spec.transitions, config.learner.batch_size, sizing.group_size(config, spec), device
+        shape = replay_spec(config, spec), batch_size, sizing.group_size(config, spec), device
         stream = torch.cuda.Stream(priority=-1) if device.type == "cuda" else None
         self._ready: deque[Group] = deque()
         self._signal = threading.Condition() if threaded else None
         self._chores = [
             Feeder(
                 config,
-                spec.transitions,
+                shape[0],
                 [
                     CudaSlot(*shape, stream) if stream else Slot(*shape)
                     for _ in range(SLOTS_PER_SHARD if threaded else 1)
                 ],
                 position=position,
-                connections=connections,
+                shards=shards,
                 ready=self._ready,
                 meter=meter,
                 signal=self._signal,
             ).chore
-            for position in range(int(config.replay.shards))
+            for position in range(shard_count)
         ]
 
     def take(self) -> Group | None:

@@ -9,9 +9,9 @@ from qfleet_core.config import BUILT_IN_NETWORKS, Config
 from qfleet_core.errors import UsageError
 from qfleet_core.networks import build_network
 from qfleet_core.specs import Arrays, EnvSpec
-from qfleet_learner.batches import WEIGHT, Batch, Tensors
+from qfleet_learner.batches import WEIGHT, Tensors
 from qfleet_learner.graph import Graphed
-from qfleet_learner.losses import q_learning
+from qfleet_learner.losses import losses_of
 from qfleet_learner.optimizer import Optimizer, learning_rate
 
 STATISTICS = ("loss", "q", "td_error", "grad_norm")
@@ -35,7 +35,7 @@ class Update:
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
         self._config = config
         self.online = build_network(config.network, spec, device)
-        self.target = build_network(config.network, spec, device).freeze()
+        self.target = build_network(config.network, spec, device).freeze(noisy=True)
         self._optimizer = Optimizer(config.learner, self.online, device)
         self.learner_steps = 0
         # A user's network may branch on values, which a graph would freeze.
@@ -53,7 +53,7 @@ class Update:
         return self._descend(tensors)
 
     def _gradient_step(self, tensors: Tensors) -> Tensor:
-        losses = q_learning(self._config.agent, self.online, self.target, Batch.of(tensors))
+        losses = losses_of(self._config, self.online, self.target, tensors)
         losses.loss.backward(tensors[WEIGHT] / len(losses.loss))
         norm = self._optimizer.step()
         means = torch.stack([losses.loss.detach(), losses.q_taken, losses.priority]).mean(dim=1)

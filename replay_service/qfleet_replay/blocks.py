@@ -1,11 +1,11 @@
 """Blocks: the unit that actors ship and shards store. A sample is a block too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from qfleet_core.specs import Arrays, Field, ReplaySpec
+from qfleet_core.specs import STEPS, Arrays, Field, ReplaySpec
 from qfleet_replay import codec
 from qfleet_replay.codec import Pool
 
@@ -33,6 +33,11 @@ class Block:
         return len(self.priorities)
 
     @property
+    def steps(self) -> int:
+        """The env steps that the items stand for."""
+        return int(self.columns[STEPS].sum()) if STEPS in self.columns else len(self)
+
+    @property
     def nbytes(self) -> int:
         return sum(part.nbytes for parts in (self.pools.values(), self.columns.values()) for part in parts)
 
@@ -43,7 +48,8 @@ class Block:
             out = {name: np.empty((len(self), *f.shape), f.dtype) for name, f in decoded_fields(spec).items()}
         for name, field in spec.pools.items():
             outputs = [out[f"{reference}:{name}"] for reference in spec.references]
-            codec.decode(self.pools[name], field.stack, field.frame_bytes, outputs)
+            pool = replace(self.pools[name], references=self.pools[name].references.reshape(-1, len(outputs)))
+            codec.decode(pool, field.stack, field.frame_bytes, outputs)
         for name, column in self.columns.items():
             out[name][...] = column
         return out
@@ -61,7 +67,7 @@ class Block:
             pool = self.pools[name]
             _expect(f"{name} index", pool.index, "uint32", (max(2, pool.index.size),))
             _expect(f"{name} data", pool.data, "uint8", (int(pool.index[-1] >> 2) + codec.PADDING,))
-            _expect(f"{name} references", pool.references, "int32", (len(self), len(spec.references)))
+            _expect(f"{name} references", pool.references, "int32", (len(self), len(spec.references) * spec.span))
             offsets = pool.index >> 2
             if offsets[0] or (offsets[1:] < offsets[:-1]).any():
                 raise ValueError(f"the {name} index is out of order")
@@ -72,6 +78,8 @@ class Block:
         """Raise ValueError unless the block is safe to store and to cut samples from."""
         self.check_layout(spec)
         check_priorities(self.priorities)
+        if STEPS in self.columns and self.columns[STEPS].min() < 1:
+            raise ValueError("an item stands for at least one step")
         for name, column in self.columns.items():
             if column.dtype.kind == "f" and not np.isfinite(column).all():
                 raise ValueError(f"the {name} column holds a value that is not finite")
@@ -89,7 +97,12 @@ class Block:
 
 def decoded_fields(spec: ReplaySpec) -> dict[str, Field]:
     """The arrays of a decoded item: each column, and `reference:pool` for each reference into each pool."""
-    stacks = {f"{reference}:{name}": field for reference in spec.references for name, field in spec.pools.items()}
+    sequence = (spec.span,) if spec.span > 1 else ()
+    stacks = {
+        f"{reference}:{name}": Field(field.dtype, (*sequence, *field.shape))
+        for reference in spec.references
+        for name, field in spec.pools.items()
+    }
     return stacks | spec.columns
 
 

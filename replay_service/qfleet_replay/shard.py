@@ -63,8 +63,8 @@ class Shard:
             ):
                 return refusal
         block.check(self._table.spec)
-        if len(block) > self._table.capacity:
-            raise ValueError(f"a block of {len(block)} items exceeds the shard's capacity, {self._table.capacity}")
+        if block.steps > self._table.capacity:
+            raise ValueError(f"a block of {block.steps} steps exceeds the shard's capacity, {self._table.capacity}")
         with self._lock:
             if sequence <= self._last_sequence.get(writer, -1):
                 self.meter.count(repeated_blocks=1)
@@ -72,11 +72,11 @@ class Shard:
             if refusal := self._refusal(writer, sequence, admission, started):
                 return refusal
             self._table.insert(block)
-            self._limiter.inserted(len(block), earns=admission != Admission.RESTORED)
+            self._limiter.inserted(block.steps, earns=admission != Admission.RESTORED)
             self._admitted += 1
             _remember(self._last_sequence, writer, sequence)
         counter = "restored_steps" if admission == Admission.RESTORED else "inserted_steps"
-        self.meter.count(**{counter: len(block)}, inserted_blocks=1, busy_s=time.perf_counter() - started)
+        self.meter.count(**{counter: block.steps}, inserted_blocks=1, busy_s=time.perf_counter() - started)
         return None
 
     def _refusal(self, writer: str, sequence: int, admission: Admission, started: float) -> NotYet | None:
@@ -129,7 +129,7 @@ class Shard:
 
     def stats(self) -> Report:
         table = self._table
-        return self.meter.report(size=len(table), bytes=table.nbytes, capacity=table.capacity)
+        return self.meter.report(size=table.steps, bytes=table.nbytes, capacity=table.capacity)
 
 
 def _remember(by_writer: dict[str, Any], writer: str, value: Any) -> None:

@@ -17,7 +17,7 @@ MAX_SAMPLE_BYTES = MAX_MESSAGE_BYTES - (1 << 20)  # the rest is for names, shape
 
 
 class Table:
-    """Items have ever-increasing ids, and those from `first_id` up to `end_id` are held.
+    """Items have ever-increasing ids, and those from `first_id` up to `end_id` are held. Capacity is in steps.
 
     Blocks stay as they arrived. A directory of their arrays' addresses lets compiled code copy a whole sample
     out of many blocks in one call.
@@ -25,7 +25,7 @@ class Table:
 
     def __init__(self, spec: ReplaySpec, capacity: int, priority_exponent: float, rng: np.random.Generator) -> None:
         self.spec, self.capacity = spec, capacity
-        self.first_id = self.end_id = self.nbytes = 0
+        self.first_id = self.end_id = self.steps = self.nbytes = 0
         self._exponent, self._rng = priority_exponent, rng
         self._tree = SumTree(capacity)
         self._blocks: deque[Block] = deque()
@@ -42,7 +42,7 @@ class Table:
 
     def insert(self, block: Block) -> None:
         """Store a block that has passed `Block.check` and is no longer than the capacity."""
-        while len(self) + len(block) > self.capacity:
+        while self.steps + block.steps > self.capacity:
             self._evict()
         if self._head + len(self._blocks) == self._directory.shape[1]:
             self._directory, self._head = np.pad(self._entries, ((0, 0), (0, len(self._blocks) + 64))), 0
@@ -54,6 +54,7 @@ class Table:
         self._blocks.append(replace(block, priorities=np.broadcast_to(0.0, len(block))))
         self._set_priorities(np.arange(self.end_id, self.end_id + len(block)), block.priorities)
         self.end_id += len(block)
+        self.steps += block.steps
         self.nbytes += block.nbytes
 
     def _evict(self) -> None:
@@ -61,6 +62,7 @@ class Table:
         self._tree.set(np.arange(self.first_id, self.first_id + len(block)) % self.capacity, np.zeros(len(block)))
         self._head += 1
         self.first_id += len(block)
+        self.steps -= block.steps
         self.nbytes -= block.nbytes
 
     def _set_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> None:
@@ -86,7 +88,7 @@ class Table:
         pools = {}
         for name, field in self.spec.pools.items():
             frames = np.stack([next(addresses), next(addresses)], axis=1)
-            references = _take(next(addresses), rows, Field("int32", (len(self.spec.references),)))
+            references = _take(next(addresses), rows, Field("int32", (len(self.spec.references) * self.spec.span,)))
             pools[name] = codec.gather(frames, references, field.stack, room)
             room -= pools[name].nbytes
         columns = {name: _take(next(addresses), rows, field) for name, field in self.spec.columns.items()}
