@@ -38,7 +38,7 @@ class Metric(Generic[T]):
 
 
 def measure(metrics: Iterable[Metric[T]], source: T) -> dict[str, Any]:
-    measured = {}
+    measured: dict[str, Any] = {}
     for metric in metrics:
         value = metric.read(source)
         if isinstance(value, Mapping):
@@ -78,7 +78,7 @@ def _budgets(w: Window) -> list[tuple[float, float, float]]:
     """(used, limit, rate) of each stop condition that can be counted toward."""
     stop = w.config.stop
     budgets = [
-        (w.total("actor.env_steps"), None if w.offline else stop.env_steps, w.rate("actor.env_steps")),
+        (w.total("actor.env_steps"), None if w.config.offline else stop.env_steps, w.rate("actor.env_steps")),
         (w.census.learner_steps, stop.learner_steps, _updates_per_s(w)),
         (w.census.seconds, stop.seconds, 1.0),
     ]
@@ -141,7 +141,7 @@ RUN: tuple[Metric[Window], ...] = (
     Metric("samples_per_insert", "Samples per insert", "number", "rate",
            lambda w: ratio(w.gain("learner.samples"), w.gain("shard.inserted_steps")), "samples_per_insert"),
     Metric("target_samples_per_insert", "Target", "number", "level",
-           lambda w: None if w.offline else w.config.replay.samples_per_insert, "target_samples_per_insert"),
+           lambda w: None if w.config.offline else w.config.replay.samples_per_insert, "target_samples_per_insert"),
     Metric("actor_time", "Actors' time", "share", "rate", lambda w: _time(w, "actor"), "actor_time_ratio", "phase"),
     Metric("learner_time", "Learner's time", "share", "rate",
            lambda w: _time(w, "learner"), "learner_time_ratio", "phase"),

@@ -59,12 +59,13 @@ class Monitor:
         self._means: dict[str, Any] = {}
         self._at_work: dict[str, Any] = {}
         self._unwritable: set[str] = set()
+        self._warned: set[str] = set()
         rows, events = history.rewind(run.metrics_file, start.seconds)
         self._journal = Journal((event for row in rows for event in row.get("events", ())), events)
         self._returns = [row["eval_return"] for row in rows if row.get("eval_return") is not None]
         self._tensorboard = None
         if start.config.monitoring.tensorboard:
-            step_key = "learner_steps" if start.config.actors.count == 0 else "env_steps"
+            step_key = "learner_steps" if start.config.offline else "env_steps"
             with self._writing("tensorboard"):
                 self._tensorboard = EventFiles(run.path / "tensorboard", rows, step_key)
         self._server = self._serve(start)
@@ -185,8 +186,9 @@ class Monitor:
         try:
             yield
         except OSError as error:
-            if name not in self._unwritable:
-                self._unwritable.add(name)
+            self._unwritable.add(name)
+            if name not in self._warned:
+                self._warned.add(name)
                 self.event("warning", f"{name} cannot be written ({error.strerror}); training goes on")
         else:
             self._unwritable.discard(name)

@@ -53,7 +53,7 @@ class Server(socketserver.ThreadingTCPServer):
             super().__init__((host, port), _Handler)
         except (OSError, TypeError) as error:
             raise UsageError(f"the dashboard cannot listen on {host} port {port}: {error}") from None
-        address = ipaddress.ip_address(self.server_address[0])
+        address = ipaddress.ip_address(self.socket.getsockname()[0])
         self.private = address.is_loopback
         name = socket.gethostname() if address.is_unspecified else f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{self.server_address[1]}/"

@@ -60,7 +60,7 @@ def problems(w: Window, still_s: float) -> list[str]:
 def facts(w: Window) -> dict[str, Any]:
     return {
         "env": w.config.env.id,
-        "offline": w.offline,
+        "offline": w.config.offline,
         "stop_eval_return": w.config.stop.eval_return,
         "notices": w.census.notices,
         "totals": {name: total if math.isfinite(total) else None for name, total in w.census.totals.items()},

@@ -28,13 +28,14 @@ def judge(w: Window) -> Verdict:
     if not w.roles["learner"]:
         return Verdict(None, "Starting: waiting for the learner.")
     size, needed = sum(shard.gauge("size") or 0 for shard in w.roles["shard"]), w.config.replay.min_size
-    if not w.offline and not w.gain("learner.samples") and size < needed:
+    if not w.config.offline and not w.gain("learner.samples") and size < needed:
         return Verdict(None, f"Warming up: replay holds {show(size)} of the {show(needed)} steps of replay.min_size.")
     if w.seconds < SHORTEST_WINDOW_S or not w.total("learner.samples"):
         return Verdict(None, "Measuring: learning is about to begin or has just begun.")
-    if w.offline:
+    if w.config.offline or w.roles["learner"][0].gauge("pretraining"):
+        evidence = "an offline run has nothing else to wait for" if w.config.offline else "actors wait out pretraining"
         remedy = f"To go faster, {_faster_learner(w)}."
-        return Verdict("learner", f"Learner-bound: an offline run has nothing else to wait for. {remedy}")
+        return Verdict("learner", f"Learner-bound: {evidence}. {remedy}")
     if w.roles["learner"][0].last.pulse.pid == w.roles["supervisor"][0].last.pulse.pid and _one_host(w):
         return _judge_turns(w)
     bottleneck, advice = _judge_waits(w)

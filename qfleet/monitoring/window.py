@@ -187,9 +187,5 @@ class Window:
         return 1 - (ratio(self._last.machine_idle_s - self._snapshots[0].machine_idle_s, self.seconds) or 0.0)
 
     @property
-    def offline(self) -> bool:
-        return self.config.actors.count == 0
-
-    @property
     def ending(self) -> bool:
-        return not self.offline and not self.census.actors_wanted
+        return not self.config.offline and not self.census.actors_wanted

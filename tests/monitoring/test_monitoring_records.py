@@ -116,7 +116,7 @@ def test_a_damaged_line_is_passed_over_and_a_newer_format_is_refused(tmp_path):
 
 def test_a_full_disk_costs_rows_and_nothing_else(tmp_path, capsys):
     run = GeneratedRun(tmp_path)
-    run.run(2)
+    run.run(20)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (run.dir.metrics_file.stat().st_size + 100, limits[1]))
     try:
@@ -125,11 +125,11 @@ def test_a_full_disk_costs_rows_and_nothing_else(tmp_path, capsys):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     run.run(2)
-    assert (run.status()["problems"], run.close()["seconds"]) == ([], 9)
+    assert (run.status()["problems"], run.close()["seconds"]) == ([], 27)
     rows = rows_of(tmp_path)
-    assert [row["seconds"] for row in rows] == [1, 2, 8, 9, 9]
-    assert rows[2]["events"][0]["text"] == "Actor 1 died"
-    assert scalars(run, "seconds")[-1] == (1800, 9)
+    assert [row["seconds"] for row in rows[18:]] == [19, 20, 26, 27, 27]
+    assert rows[20]["events"][0]["text"] == "Actor 1 died"
+    assert scalars(run, "seconds")[-1] == (5400, 27)
     assert capsys.readouterr().err.count("metrics.jsonl cannot be written") == 1
 
 

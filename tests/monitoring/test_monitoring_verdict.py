@@ -51,6 +51,7 @@ CASES = {
     "free, and starved": (FREE, {"actor_time": actors(0), "learner_time": learner(0.5)}, "replay", "waits 50%"),
     "offline": ({"actors": 0, "shards": 0, "demos": {"path": "log.npz"}}, {}, "learner", "offline"),
     "a machine busy with something else": ({"cores": 4}, {"idle": 0}, "learner", "the roles get 30% of its cores"),
+    "pretraining": ({"demos": {"path": "log.npz", "pretrain_steps": 1000}}, {"size": 0}, "learner", "pretraining"),
     "warm-up": ({}, {"size": 500, "learner": {"samples": 0}}, None, "replay holds 500 of the 2k steps"),
 }
 # fmt: on
