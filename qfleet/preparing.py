@@ -16,9 +16,9 @@ from qfleet.storage.rundir import RunDir, write_atomically
 from qfleet.supervision import nodes, shipping
 from qfleet.supervision.session import Launch, first_census, locked
 from qfleet.supervision.supervisor import spent
-from qfleet_core import sizing
 from qfleet_core.config import Config
 from qfleet_core.errors import UsageError
+from qfleet_core.items import replay_spec
 
 
 def new_run(
@@ -111,7 +111,7 @@ def _check_fit(start: Checkpoint, findings: preflight.Findings) -> None:
     for key in before | after:
         if start.learner and before.get(key) != after.get(key):
             raise UsageError(f"{key} cannot change on resume: the saved state was made with {before.get(key)!r}")
-    if sizing.replay_spec(start.config, start.spec) != sizing.replay_spec(findings.config, findings.spec):
+    if replay_spec(start.config, start.spec) != replay_spec(findings.config, findings.spec):
         old, new = (settings.flatten(settings.written(config)) for config in (start.config, findings.config))
         changed = ", ".join(key for key in old | new if old.get(key) != new.get(key))
         raise UsageError(f"what replay stores cannot change on resume, and one of these changes it: {changed}")

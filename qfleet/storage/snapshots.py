@@ -91,8 +91,8 @@ def restore(snapshot: Path, shard: Replay, *, index: int, count: int, capacity: 
     dropped = 0
     for sequence, payload in enumerate(share):
         block = wire.get_block(pb.Block.FromString(payload))
-        if len(block) > capacity:
-            dropped += len(block)
+        if block.steps > capacity:
+            dropped += block.steps
         else:
             shard.insert(block, snapshot.name, sequence, Admission.RESTORED)
     return dropped

@@ -48,14 +48,15 @@ class ConfigWatch:
             return b""
 
     def _apply(self) -> None:
+        given = settings.flatten(settings.read(self._file))
         # A half-saved file can be valid, and the preset would fill in what it lacks.
-        if missing := self._running.keys() - settings.flatten(settings.read(self._file)).keys():
+        if missing := self._running.keys() - given.keys():
             raise UsageError(f"it lacks {min(missing)}, so it may be only half saved")
+        check_scaling(self._running[LIVE_KEY], given[LIVE_KEY])
         config = settings.load(self._file)
         if self._content() != self._seen:
             self._judged = None
             return
-        check_scaling(self._running[LIVE_KEY], config.actors.count)
         self._scale(config)
         values = settings.flatten(settings.written(config))
         if fixed := [key for key, value in values.items() if key != LIVE_KEY and value != self._running.get(key)]:

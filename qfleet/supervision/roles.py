@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from qfleet_core import machine, sizing
 from qfleet_core.config import Config
 from qfleet_core.errors import NotFinite, UsageError
+from qfleet_core.items import replay_spec
 from qfleet_core.records import Kind, LearnerState, Orders, Report, Role, Stream, WeightSource, generator
 from qfleet_core.specs import EnvSpec
 from qfleet_replay.client import Connections
@@ -72,10 +73,10 @@ def build(assignment: Assignment, wiring: Wiring) -> Role:
     rng = generator(config.seed, Stream[kind.upper()], assignment.index, assignment.incarnation)
     if kind == "shard":
         shard = Shard(
-            sizing.replay_spec(config, spec),
+            replay_spec(config, spec),
             capacity=sizing.shard_capacity(config),
             min_size=sizing.shard_min_size(config),
-            samples_per_insert=config.replay.samples_per_insert,
+            samples_per_insert=sizing.shard_ratio(config),
             priority_exponent=config.replay.priority_exponent,
             rng=rng,
         )

@@ -140,7 +140,9 @@ class Roster:
             waited_s = now - member.launched_at
             return f"did not start within {waited_s:.0f} s" if waited_s > self._config.start_timeout_s else None
         limit_s = max(self._config.hang_timeout_s, 10 * (pulse.longest_step_s or 0))
-        if member.answer and now - member.asked_at > limit_s:
+        # An env's slow step may keep its process from answering. An update does not.
+        silence_s = self._config.hang_timeout_s if member.kind == "learner" else limit_s
+        if member.answer and now - member.asked_at > silence_s:
             return f"was silent for {now - member.asked_at:.0f} s"
         # A first update may compile kernels or tune them.
         if member.kind == "learner" and pulse.longest_step_s is None:
@@ -189,5 +191,5 @@ class Roster:
 
 def _cause(error: BaseException) -> str:
     """Ray's last line, without its list of what can make a process end."""
-    line = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+    line = (str(error).strip().splitlines() or [type(error).__name__])[-1].strip()
     return "its process ended" if "connection error code 2" in line else line[:300]

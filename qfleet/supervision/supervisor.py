@@ -60,7 +60,7 @@ class Supervisor:
         self._roster = Roster(
             config.supervisor, fleet, assign=self._assign, on_report=self._on_report, on_exit=self._on_exit
         )
-        shards = int(self._config.replay.shards) if self._config.actors.count else 0
+        shards = 0 if config.offline else int(self._config.replay.shards)
         self._roster.wanted = {"learner": 1, "shard": shards, "actor": 0, "evaluator": 0}
         self._shards: tuple[str, ...] = ()
         self._winner: Evaluation | None = None
@@ -180,7 +180,8 @@ class Supervisor:
             ):
                 self._roster.wanted["evaluator"] = 1
         for evaluation in member.report.evaluations:
-            self._on_evaluation(evaluation)
+            if not self._winner:  # its weights are the run's policy, and its score the run's
+                self._on_evaluation(evaluation)
 
     def _on_evaluation(self, evaluation: Evaluation) -> None:
         progress = self._progress
