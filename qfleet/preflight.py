@@ -18,6 +18,7 @@ from qfleet_core import datasets, machine, references, sizing
 from qfleet_core.config import BUILT_IN_NETWORKS, IMAGE_NETWORKS, Config
 from qfleet_core.errors import UsageError
 from qfleet_core.items import replay_spec
+from qfleet_core.machine import PROCESS_BYTES
 from qfleet_core.specs import ACTION_MASK, OBSERVATION, EnvSpec, channel_axis
 from qfleet_learner.batches import DEMONSTRATED, WEIGHT, stacks
 from qfleet_learner.pipeline import SLOTS_PER_SHARD
@@ -32,7 +33,6 @@ TRIAL_BATCH = 8
 TREE_BYTES_PER_STEP = 32
 OFFLINE_STEPS = 20_000
 MAX_TABLE_ENTRIES = 10_000_000
-PROCESS_BYTES = {"torch": 250 << 20, "plain": 120 << 20}
 
 
 @dataclass(frozen=True)

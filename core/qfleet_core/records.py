@@ -21,6 +21,7 @@ class Stream(IntEnum):
     LEARNER = 2
     EVALUATOR = 3
     USER_EVALUATION = 4
+    RECORDING = 5
 
 
 def generator(seed: int, stream: Stream, index: int = 0, incarnation: int = 0) -> np.random.Generator:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from qfleet.cli import results, running, watching
+from qfleet.cli import demonstrating, results, running, watching
 from qfleet_core.errors import RunFailed, UsageError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in running.app, watching.app, results.app:
+for commands in running.app, watching.app, results.app, demonstrating.app:
     app.add_typer(commands)
 
 

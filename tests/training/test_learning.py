@@ -19,10 +19,10 @@ COIN = QUICK | {"network.hidden": [32, 32], "learner.learning_rate": 0.01, "env.
 
 
 @pytest.mark.parametrize(
-    ("terminated", "truncated", "value"), [(False, True, 10), (True, False, 1 / 0.28), (True, True, 1 / 0.28)]
+    ("length", "terminated", "truncated", "value"), [(5, False, True, 10), (1, True, False, 1), (1, True, True, 1)]
 )
-def test_only_termination_zeroes_the_bootstrap(terminated, truncated, value):
-    flags = {"env.kwargs": {"terminated": terminated, "truncated": truncated}, "agent.n_step": 1}
+def test_only_termination_zeroes_the_bootstrap(length, terminated, truncated, value):
+    flags = {"env.kwargs": {"length": length, "terminated": terminated, "truncated": truncated}, "agent.n_step": 1}
     assert learn(*configure("OneState", TABLE | flags), 600).q_values(STATE) == pytest.approx(value, rel=0.04)
 
 
