@@ -93,17 +93,18 @@ class Image(Encoder):
         depth, rows, columns = channels * self.patch**2, -(-height // self.patch), -(-width // self.patch)
         self.register_buffer("background", torch.zeros(rows, columns, depth))
         self.register_buffer("scale", torch.tensor((1 / 64 if compact else 1 / 255) if self.is_bytes else 1.0))
-        if self.patch == 1:
-            layers = [Conv(depth, 16, 3, padding=1)]
-        elif compact:
-            layers = [Conv(depth, 16, 1), Conv(16, 32, 3, stride=2), Conv(32, 32, 3, stride=2)]
-        else:
-            layers = [Conv(depth, 32, 2), Conv(32, 64, 4, stride=2), Conv(64, 64, 3)]
-        self.layers = nn.ModuleList(layers)
-        for layer in layers:
-            kernel, stride, padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
-            rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in (rows, columns))
-        self.width = rows * columns * layers[-1].out_channels
+        small, nature = [(16, 3, 1)], [(32, 2, 1), (64, 4, 2), (64, 3, 1)]
+        plan = small if self.patch == 1 else [(16, 1, 1), (32, 3, 2), (32, 3, 2)] if compact else nature
+        self.layers = nn.ModuleList()
+        for outputs, kernel, stride in plan:
+            # Unless it is padded, a strided layer that does not fit evenly never sees the last row or column.
+            pads = [1 if plan is small else (side - kernel) % stride for side in (rows, columns)]
+            self.layers.append(Conv(depth, outputs, kernel, stride, (pads[0], pads[1])))
+            rows, columns = (
+                (side + 2 * pad - kernel) // stride + 1 for side, pad in zip((rows, columns), pads, strict=True)
+            )
+            depth = outputs
+        self.width = rows * columns * depth
 
     def fit(self, x: Tensor) -> None:
         if self.centred:

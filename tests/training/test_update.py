@@ -8,9 +8,11 @@ import torch
 from rigs import act, as_batch, configure, random_weights
 from torch.nn import functional
 
+from qfleet_core.config import NetworkConfig
 from qfleet_core.layers import Linear, NoisyLinear
-from qfleet_core.networks import build_network
+from qfleet_core.networks import build_network, encoder_for
 from qfleet_core.predictor import Predictor
+from qfleet_core.specs import Field, Leaf
 from qfleet_learner import batches
 from qfleet_learner.batches import WEIGHT, stacks
 from qfleet_learner.losses import losses_of
@@ -202,3 +204,15 @@ def test_a_noisy_layer_has_the_papers_mean_and_variance_and_none_when_evaluated(
     assert drawn.mean() == pytest.approx(mean.item(), abs=0.01)
     assert drawn.var() == pytest.approx(0.25**2 * (6 * square**2 + square), rel=0.02)
     assert mean.item() == pytest.approx((x @ layer.weight.T + layer.bias).item())
+
+
+@pytest.mark.parametrize("network", ["nature", "compact", "impala"])
+@pytest.mark.parametrize("shape", [(4, 84, 84), (60, 80, 3), (96, 96, 3), (7, 7, 3)])
+def test_no_corner_of_an_image_goes_unseen(network, shape):
+    torch.manual_seed(0)
+    leaf = Leaf((), Field("uint8", shape), "numbers")
+    encoder = encoder_for(leaf, NetworkConfig(name=network))
+    images = torch.zeros(3, *shape, dtype=torch.uint8)
+    images[1, 0, 0, 0] = images[2, -1, -1, -1] = 255
+    blank, first, last = encoder(images, torch.float32)
+    assert (first - blank).abs().max() > 1e-5 and (last - blank).abs().max() > 1e-5
