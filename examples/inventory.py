@@ -1,7 +1,7 @@
 """A shop that restocks one product, and the base-stock rule that a learned policy has to beat.
 
 qfleet train examples/inventory.yaml --run-dir runs/inventory
-python examples/inventory.py runs/inventory
+python examples/inventory.py runs/inventory [EPISODES]
 """
 
 import sys
@@ -97,6 +97,6 @@ def best_base_stock(episodes: int) -> tuple[float, int]:
 if __name__ == "__main__":
     import qfleet
 
-    policy = qfleet.load_policy(sys.argv[1])
-    print("best base-stock rule: {:.1f} (level {})".format(*best_base_stock(200)))
-    print(f"learned policy: {mean_profit(policy.act, 200):.1f}")
+    policy, episodes = qfleet.load_policy(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 200
+    print("best base-stock rule: {:.1f} (level {})".format(*best_base_stock(episodes)))
+    print(f"learned policy: {mean_profit(policy.act, episodes):.1f}")

@@ -103,8 +103,8 @@ def _depth(module: ModuleType) -> int:
 
 def _home(thing: Any) -> ModuleType | None:
     """The module from which any process can import this."""
-    module = sys.modules.get(getattr(thing, "__module__", None) or "__main__")
-    importable = module and module.__name__ != "__main__" and getattr(module, "__spec__", None)
+    name = getattr(thing, "__module__", None) or "__main__"
+    importable = name != "__main__" and getattr(module := sys.modules.get(name), "__spec__", None)
     return module if importable and getattr(module, getattr(thing, "__name__", ""), None) is thing else None
 
 

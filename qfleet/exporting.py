@@ -64,7 +64,7 @@ def _inputs(policy: Policy, batch: int, rng: np.random.Generator) -> Arrays:
     inputs = {leaf.name: _samples(spaces.part_at(space, leaf.path), batch, rng) for leaf in spec.leaves}
     if spec.mask_source == "info":
         inputs[ACTION_MASK] = rng.random((batch, spec.actions)) < 0.6
-    return inputs | {STATE: state.numpy() for state in policy.predictor.network.initial_state(batch)}
+    return inputs | dict(zip([STATE], map(Tensor.numpy, policy.predictor.network.initial_state(batch)), strict=False))
 
 
 def _samples(space: Space, batch: int, rng: np.random.Generator) -> np.ndarray:
@@ -106,15 +106,16 @@ def _trace(policy: Policy, inputs: Arrays, file: Path) -> None:
 
 def _compare(policy: Policy, file: Path, batch: int, rng: np.random.Generator) -> float:
     """Against the path that `load_policy` takes, over several steps so that state is carried."""
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     spec, session = policy.spec, onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     policy.reset()
-    largest, carried = 0.0, {}
+    largest = 0.0
+    carried: Arrays = {}
     for _ in range(CHECKED_STEPS):
         inputs = _inputs(policy, batch, rng) | carried
         q, action, *state = session.run(None, inputs)
-        carried = {STATE: array for array in state}
+        carried = dict(zip([STATE], state, strict=False))
         arrays = {leaf.name: spaces.cast(leaf, inputs[leaf.name]) for leaf in spec.leaves}
         if spec.mask_source:
             arrays[ACTION_MASK] = spaces.legal_actions(

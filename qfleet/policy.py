@@ -28,7 +28,11 @@ class Policy:
         self.config, self.spec = config, spec
         with torch.random.fork_rng([]):
             self.predictor = Predictor(config.network.model_copy(update={"precision": "float32"}), spec)
-        self.predictor.load(weights)
+        try:
+            self.predictor.load(weights)
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())
+            raise UsageError(f"network.name {config.network.name} has changed since it was trained: {cause}") from None
         self._has_memory = bool(self.predictor.network.initial_state(1))
         self._half_step: tuple[str, Arrays, np.ndarray] | None = None
 

@@ -87,7 +87,7 @@ def _write(file: Path, film: Iterator[tuple[np.ndarray, float]]) -> int:
         options = {"fps": first[1], "macro_block_size": 1}
     with imageio.get_writer(file, mode="I", **options) as writer:
         for frame, _ in itertools.chain([first], film):
-            writer.append_data(_presentable(frame))  # type: ignore[attr-defined]
+            writer.append_data(_presentable(frame))
             count += 1
     return count
 

@@ -113,7 +113,7 @@ def describe_env(config: EnvConfig) -> tuple[EnvConfig, EnvSpec]:
                 return config.model_copy(update={"kwargs": chosen}), envs.spec()
         if config.kwargs:
             config = config.model_copy(update={"kwargs": _checked_kwargs(config)})
-        with make_env(config) as env:
+        with closing(make_env(config)) as env:
             return config, spec_of(env)
     except UsageError:
         raise

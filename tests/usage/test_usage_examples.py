@@ -1,0 +1,45 @@
+"""The examples, trained as their files say and then run as scripts."""
+
+import re
+import runpy
+import sys
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+from usage_kit import EXAMPLES, QUIET, trained
+
+import qfleet
+from qfleet_core import references
+
+
+def run_script(monkeypatch, name, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    monkeypatch.syspath_prepend(EXAMPLES)
+    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+
+@pytest.mark.slow
+def test_the_inventory_policy_beats_the_best_base_stock_rule(tmp_path, capsys, monkeypatch):
+    """The env raises on an illegal order, in training as in scoring."""
+    shorter = {"stop.env_steps": 40_000, "exploration.env_steps": 15_000, "learner.decay_steps": 2400}
+    run = trained(tmp_path, EXAMPLES / "inventory.yaml", QUIET | shorter | {"eval.episodes": 0})
+    run_script(monkeypatch, "inventory.py", run, 30)
+    rule, learned = map(float, re.findall(r": ([\d.]+)", capsys.readouterr().out))
+    assert learned > rule > 0
+
+
+@pytest.mark.slow
+def test_the_mouse_learns_the_values_that_value_iteration_gives(tmp_path, monkeypatch):
+    run = trained(tmp_path, EXAMPLES / "maze.yaml", QUIET | {"eval.episodes": 0})
+    maze, policy = references.load(f"{EXAMPLES}/maze.py:Maze")(), qfleet.load_policy(run)
+    q = np.zeros((len(maze.P), 4))
+    for _ in range(40):
+        for state, action in np.ndindex(q.shape):
+            outcomes = maze.P[state][action]
+            q[state, action] = sum(p * (r + 0.99 * (not end) * q[to].max()) for p, to, r, end in outcomes)
+    for state in maze.starts:
+        assert policy.q_values(state).max() == pytest.approx(q[state].max(), abs=0.05)
+        assert q[state, policy.act(state)] == pytest.approx(q[state].max())
+    run_script(monkeypatch, "draw_maze.py", run, tmp_path / "maze.png")
+    assert (imageio.imread(tmp_path / "maze.png")[..., :3] == (250, 200, 40)).all(axis=2).sum() > 2000  # the cheese
