@@ -195,7 +195,7 @@ def _check_sizes(findings: Findings, *, local: bool, cluster: bool) -> None:
             f"machine allows {memory / 2**30:.1f}; lower actors.count or learner.batch_size, or use --local"
         )
     if findings.replay_bytes > room:
-        fits = 0.8 * config.replay.capacity * room / findings.replay_bytes
+        fits = int(0.8 * config.replay.capacity * room / findings.replay_bytes)
         raise UsageError(
             f"replay.capacity {config.replay.capacity} needs about {findings.replay_bytes / 2**30:.1f} GiB, and "
             f"{room / 2**30:.1f} of this machine's {memory / 2**30:.1f} is left for it; "

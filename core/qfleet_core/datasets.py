@@ -42,8 +42,8 @@ def load(path: str, spec: EnvSpec) -> Dataset:
 
 def _read_npz(path: Path) -> Arrays:
     try:
-        with np.lib.npyio.NpzFile(path) as file:
-            return dict(file)
+        with path.open("rb") as file:
+            return dict(np.lib.npyio.NpzFile(file))
     except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"demos.path {path} is not a .npz file of plain number arrays: {error}") from None
 
@@ -145,4 +145,4 @@ class _Checker:
 
 
 def _any_per_row(flags: np.ndarray) -> np.ndarray:
-    return flags.any(axis=tuple(range(1, flags.ndim)))
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))

@@ -17,7 +17,7 @@ class Residual(nn.Module):
     def __init__(self, width: int, *, spectral: bool) -> None:
         super().__init__()
         convolutions = [Conv(width, width, 3, padding=1) for _ in range(2)]
-        self.first, self.second = map(spectral_norm, convolutions) if spectral else convolutions
+        self.first, self.second = [spectral_norm(layer) if spectral else layer for layer in convolutions]
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(self.first(x.relu()).relu_())

@@ -37,6 +37,8 @@ class Linear(nn.Linear):
 
 
 class Conv(nn.Conv2d):
+    bias: Tensor
+
     def forward(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
         """`scale` multiplies the input. It is applied to the weights, which are far smaller."""
         weight = self.weight if scale is None else self.weight * scale
