@@ -18,7 +18,7 @@ from qfleet.supervision.memory import check_actors_fit, check_replay_fits
 from qfleet.supervision.roles import Assignment
 from qfleet.supervision.roster import LEAVE_TIMEOUT_S, Member, Roster
 from qfleet_core import sizing
-from qfleet_core.config import MAX_ACTORS, Config
+from qfleet_core.config import Config
 from qfleet_core.errors import RunFailed
 from qfleet_core.records import Evaluation, Kind, Orders
 
@@ -67,7 +67,6 @@ class Supervisor:
         self._dismissed: set[Kind] = set()
         self._controlled_at = -math.inf
         self._shortages: dict[Kind, str] = {}
-        self._placed_actors: int | None = None
         self._scale(int(self._config.actors.count))
 
     def _settled(self, config: Config) -> Config:
@@ -116,9 +115,6 @@ class Supervisor:
             if kind not in self._shortages:
                 self._monitor.event("warning", shortage)
         self._shortages = self._roster.shortages
-        # The ladder is spread over the actors that have a node, or its greedy end would be missing.
-        placed = [actor.index + 1 for actor in self._roster.of("actor") if actor.pulse]
-        self._placed_actors = max(placed, default=None) if "actor" in self._shortages else None
 
     def _on_edit(self, edited: Config) -> None:
         count, before = int(self._settled(edited).actors.count), self._roster.wanted["actor"]
@@ -139,7 +135,7 @@ class Supervisor:
         return Assignment(kind, index, self._progress.launches, self._config, self._spec, state)
 
     def _orders(self, member: Member) -> Orders:
-        config, count = self._config, min(self._roster.wanted["actor"], self._placed_actors or MAX_ACTORS)
+        config, count = self._config, self._roster.wanted["actor"]
         allowance: float = config.stop.learner_steps or math.inf
         if member.kind == "actor":
             block = sizing.block_steps(config, self._spec, count) * config.actors.envs_per_actor

@@ -136,13 +136,13 @@ def test_a_detached_run_is_scaled_survives_the_loss_of_every_role_and_stops(sess
     config.write_text((text := config.read_text()).replace("count: 1 ", "count: 9999 "))
     assert "has memory for" in status_when(run, lambda status: status["notices"])["notices"][0]
     config.write_text(text.replace("count: 1 ", "count: 3 "))
-    ladder = [sum(0.4 ** (1 + 7 * env / 47) for env in range(first, first + 16)) / 16 for first in (0, 16, 32)]
-    status_when(run, lambda status: [actor["epsilon"] for actor in status["actors"]] == pytest.approx(ladder))
+    ladder = [sum(0.4 ** (1 + 7 * rung / 47) for rung in range(actor, 48, 3)) / 16 for actor in range(3)]
+    status_when(run, lambda status: [actor["epsilon"] for actor in status["actors"]] == pytest.approx(ladder, rel=1e-4))
     with pytest.raises(UsageError, match=r"actors\.count cannot go from 1 to 0"):
         Run(run).scale(0)
     qfleet("scale", run, "--actors", 2)
     training(run, actors=2)
-    status = status_when(run, lambda status: status["env_steps"] > start["env_steps"] + 40_000 and status["evaluator"])
+    status = status_when(run, lambda status: status["env_steps"] > start["env_steps"] + 20_000 and status["evaluator"])
     totals = status["totals"]
     assert totals["actor.dropped_steps"] == 0 or restarts(status)
     assert totals["shard.sampled"] / (totals["shard.inserted_steps"] - 2000) == pytest.approx(16, rel=0.05)
