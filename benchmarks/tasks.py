@@ -100,18 +100,18 @@ def learn(name: str, folder: Path, seed: int, whole: bool) -> compare.Figures:
 
 
 def time_acting(run: str) -> compare.Figures:
-    """Runs in a process of its own: the peers' for Stable-Baselines3, whose network is the same two layers of 128."""
+    """Runs in a process of its own: the peers' for Stable-Baselines3, whose default network is the smaller."""
     observation = gym.make("CartPole-v1").reset(seed=0)[0]
     if run == "sb3":
         from stable_baselines3 import DQN
 
-        model = DQN("MlpPolicy", "CartPole-v1", buffer_size=1, policy_kwargs={"net_arch": [128, 128]})
+        model = DQN("MlpPolicy", "CartPole-v1", buffer_size=1)
         act = partial(model.predict, observation, deterministic=True)
     else:
         import qfleet
 
         act = partial(qfleet.load_policy(run).act, observation)
-    repeat_for(0.2, act)
+    repeat_for(0.3, act)
     calls, seconds = repeat_for(1, act)
     return {"microseconds": 1e6 * seconds / calls}
 

@@ -10,6 +10,7 @@ import torch
 from qfleet.storage import checkpoints
 from qfleet.storage.checkpoints import Which
 from qfleet.storage.rundir import RunDir
+from qfleet.tracing import TRACEABLE, Traced
 from qfleet_core import spaces
 from qfleet_core.config import Config
 from qfleet_core.errors import UsageError
@@ -34,6 +35,8 @@ class Policy:
             cause = " ".join(str(error).split())
             raise UsageError(f"network.name {config.network.name} has changed since it was trained: {cause}") from None
         self._has_memory = bool(self.predictor.network.initial_state(1))
+        traceable = config.network.name in TRACEABLE and not self._has_memory
+        self._values = Traced(self.predictor.network) if traceable else self.predictor
         self._half_step: tuple[str, Arrays, np.ndarray] | None = None
 
     def reset(self) -> None:
@@ -61,7 +64,7 @@ class Policy:
         half, self._half_step = self._half_step, None
         if half and half[0] != method and all(np.array_equal(half[1].get(n, ()), a) for n, a in arrays.items()):
             return half[2]
-        q = self.predictor.q_values(arrays)[0]
+        q = self._values.q_values(arrays)[0]
         if self._has_memory:
             self._half_step = method, arrays, q.copy()
         return q

@@ -73,6 +73,8 @@ def parse(text: str | bytes, where: str) -> Any:
         cause = " ".join(str(problem or error).split())
         if "'\\t'" in cause:
             cause = "it has a tab; use spaces"
+        elif mark and "\N{NO-BREAK SPACE}" in (mark.buffer or ""):
+            cause += "; it holds no-break spaces, as text from a web page may, so retype those"
         elif isinstance(error, ReaderError):
             cause = f"it is not UTF-8 text at byte {error.position}; save it as UTF-8"
         raise UsageError(f"{where}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {cause}") from None

@@ -19,7 +19,7 @@ def path(name: object) -> Path:
 
 
 def summary(name: str) -> str:
-    return path(name).read_text().splitlines()[0].removeprefix("# ")
+    return path(name).read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
 
 
 def suggestion(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The examples, trained as their files say and then run as scripts."""
+"""The examples, trained from their files and then run as scripts."""
 
 import re
 import runpy
@@ -21,8 +21,13 @@ def run_script(monkeypatch, name, *arguments):
 
 @pytest.mark.slow
 def test_the_inventory_policy_beats_the_best_base_stock_rule(tmp_path, capsys, monkeypatch):
-    """The env raises on an illegal order, in training as in scoring."""
-    shorter = {"stop.env_steps": 40_000, "exploration.env_steps": 15_000, "learner.decay_steps": 2400}
+    """On a shorter horizon, which needs fewer steps. The env raises on an illegal order, in training and scoring."""
+    shorter = {
+        "agent.gamma": 0.92,
+        "stop.env_steps": 36_000,
+        "exploration.env_steps": 8000,
+        "learner.decay_steps": 2200,
+    }
     run = trained(tmp_path, EXAMPLES / "inventory.yaml", QUIET | shorter | {"eval.episodes": 0})
     run_script(monkeypatch, "inventory.py", run, 30)
     rule, learned = map(float, re.findall(r": ([\d.]+)", capsys.readouterr().out))

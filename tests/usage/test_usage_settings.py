@@ -107,6 +107,7 @@ def test_a_mistake_gets_one_line_and_status_2(arguments, message, capsys, tmp_pa
         (b"enviroment: {id: A}", "did you mean env.id?"),
         (b"env: {id: A, kwargs: {prizes: {1: 5}}}", "env.kwargs.prizes has the key 1"),
         ("# café\nenv: {id: A}".encode("cp1252"), "save it as UTF-8"),
+        ("env:\xa0A\nseed: 1".encode(), "no-break spaces"),
         (b"", "env.id is required"),
         (b"- a", "should hold `key: value` lines"),
     ],

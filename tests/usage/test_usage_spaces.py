@@ -1,5 +1,7 @@
 """Whatever an env's spaces are, the right numbers reach the network and only valid actions reach the env."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -109,6 +111,18 @@ def test_a_network_of_ones_own_gets_nested_observations_and_its_arguments(tmp_pa
     policy = qfleet.load_policy(trained(tmp_path, env("Forbidden", observed=True), BRIEF | network))
     assert sum(parameter.numel() for parameter in policy.predictor.network.parameters()) == 3 * 5 + 5 * 3 + 3
     assert policy.act({"step": 1, "action_mask": [0, 1, 0]}) == 1
+
+
+@pytest.mark.parametrize(
+    "network", [{"name": "table"}, {"name": "linear"}, {"head": "categorical", "noisy": True}, {"head": "quantile"}]
+)
+def test_a_traced_policy_and_its_copy_give_the_networks_own_values(network, tmp_path):
+    policy = qfleet.load_policy(trained(tmp_path, env("Forbidden") | {"network": network}, BRIEF))
+    for step, mask in (0, [1, 1, 0]), (1, [1, 0, 1]), (1, None), (0, None):
+        arrays = {name: array[None] for name, array in spaces.to_arrays(policy.spec, step, mask).items()}
+        expected = pytest.approx(policy.predictor.q_values(arrays)[0], abs=1e-5)
+        assert policy.q_values(step, mask) == expected
+    assert copy.deepcopy(policy).q_values(0) == expected
 
 
 def test_numbers_in_info_reach_the_metrics(tmp_path):
