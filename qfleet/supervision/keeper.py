@@ -18,6 +18,7 @@ from qfleet_core.config import Config
 from qfleet_core.errors import RunFailed
 from qfleet_core.records import LearnerState, Weights
 from qfleet_replay.calls import Replay, Unreachable
+from qfleet_replay.client import Connections
 
 
 class Fetch(NamedTuple):
@@ -40,6 +41,7 @@ class Keeper:
         self._fetching: Fetch | None = None
         self._writes: list[tuple[str, Future[None]]] = []
         self._restores: dict[Member, Future[None] | None] = {}
+        self._transfer: Connections | None = None
         self._saved_learner: Member | None = None
         self._checkpointed_at = self._snapshotted_at = time.monotonic()
 
@@ -117,6 +119,8 @@ class Keeper:
     def serving(self, shards: list[Member]) -> tuple[str, ...]:
         """The addresses of the shards that hold their share of the snapshot, if there is one. Restores the rest."""
         self._restores = {shard: self._restores.get(shard) for shard in shards if shard.report.address}
+        if (transfer := self._transfer) and transfer.clients.keys() - {shard.report.address for shard in shards}:
+            transfer.follow(())  # waiting out a lost shard would hold up its successor's restore
         for shard, restore in self._restores.items():
             # If the shard is dead the roster replaces it. If not, it ignores the blocks that it already has.
             if restore is None or (restore.done() and isinstance(restore.exception(), Unreachable)):
@@ -146,8 +150,9 @@ class Keeper:
     def _connected(self, addresses: Sequence[str]) -> Iterator[list[Replay]]:
         connections = self._fleet.connections()
         connections.follow(addresses)
+        clients, self._transfer = list(connections.clients.values()), connections
         try:
-            yield list(connections.clients.values())
+            yield clients
         finally:
             connections.follow(())
 

@@ -6,7 +6,6 @@ only be turned off through private names, and they are all in this file.
 
 import os
 import secrets
-import shutil
 import socket
 import sys
 import tempfile
@@ -53,9 +52,8 @@ def private_ray() -> Iterator[None]:
     root = tempfile.gettempdir()
     janitor = Janitor(root if len(root.encode()) <= LONGEST_TEMP_ROOT else "/tmp")
     with ExitStack() as stack:  # unwinds from the last line up
-        stack.callback(shutil.rmtree, janitor.folder, ignore_errors=True)  # Ray's shutdown makes it again
-        stack.callback(ray.shutdown)
-        stack.callback(janitor.sweep)  # quicker and surer than leaving the processes to Ray's shutdown
+        stack.callback(janitor.sweep)
+        stack.callback(_disconnect)
         closed = stack.enter_context(socket.socket())  # holds a port on which nothing listens
         closed.bind(("127.0.0.1", 0))
         with _bare_node(janitor.group, agent_port=closed.getsockname()[1]):
@@ -69,8 +67,15 @@ def private_ray() -> Iterator[None]:
                 logging_level="error",
                 _temp_dir=str(janitor.folder),
             )
-        stack.callback(ray._private.worker.disconnect, exiting_interpreter=True)
         yield
+
+
+def _disconnect() -> None:
+    """First, or Ray ends this process when its raylet goes. The janitor ends Ray's processes sooner than Ray does."""
+    import ray
+
+    with mock.patch.object(ray._private.node.Node, "kill_all_processes"):
+        ray.shutdown()
 
 
 @contextmanager
