@@ -101,7 +101,7 @@ def _check_device(name: str) -> None:
 
 def _check_settings(config: Config, spec: EnvSpec) -> None:
     name = config.network.name
-    if name not in BUILT_IN_NETWORKS and not references.split(name):
+    if name not in BUILT_IN_NETWORKS and ":" not in name:
         raise UsageError(f"network.name is {name!r}; expected {', '.join(BUILT_IN_NETWORKS)} or file.py:Class")
     if name in IMAGE_NETWORKS and all(channel_axis(leaf) is None for leaf in spec.leaves):
         raise UsageError(f"network.name {name} needs images, and {config.env.id} observes none; use mlp")
@@ -135,7 +135,6 @@ def _play(config: Config, spec: EnvSpec) -> Block:
         builder = BlockBuilder(config, spec, observation, 1, steps)
         deadline = time.monotonic() + STEPPING_S
         while builder.held_steps < (steps if time.monotonic() < deadline else 2):
-            _check_observation(spec, observation)
             legal = observation.get(ACTION_MASK, np.ones((1, spec.actions), bool))
             action = exploration.choose(np.where(legal, 0, -np.inf), 1.0, rng)
             step = envs.step(action)
@@ -144,15 +143,6 @@ def _play(config: Config, spec: EnvSpec) -> Block:
     block = builder.take(everything=True)
     assert block is not None
     return block
-
-
-def _check_observation(spec: EnvSpec, observation: Mapping[str, np.ndarray]) -> None:
-    if spec.mask_source and (shape := observation[ACTION_MASK].shape[1:]) != (spec.actions,):
-        raise ValueError(f"its action_mask has shape {shape}, expected one flag for each of {spec.actions} actions")
-    for leaf in spec.leaves:
-        offsets = observation[leaf.name].ravel() - leaf.first_category if leaf.kind == "categories" else None
-        if offsets is not None and ((offsets < 0) | (offsets >= leaf.category_counts)).any():
-            raise ValueError(f"its {leaf.name} {observation[leaf.name][0]} is outside its observation space")
 
 
 def _try_update(config: Config, spec: EnvSpec, block: Block) -> int:
