@@ -11,6 +11,7 @@ BLOCK_BYTES = 16 << 20
 LAG_UPDATES = 32
 GROUP_BYTES = 2 << 20
 LARGEST_GROUP = 16
+THREADED_PRODUCT = 1 << 26
 
 
 def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
@@ -33,13 +34,10 @@ def learner_threads(config: Config, cores: int) -> int:
     """The most that the update can use. Small networks gain nothing from threads."""
     if config.learner.threads != "auto":
         return config.learner.threads
-    if config.network.name in ("table", "linear"):
-        return 1
-    if (
-        config.network.name == "mlp"
-        and not config.network.memory
-        and math.prod(config.network.hidden[:2]) * config.learner.batch_size < 1 << 24
-    ):
+    network = config.network
+    rows = config.learner.batch_size * (config.agent.sequence_length if network.memory else 1)
+    widest = max(math.prod(network.hidden[:2]), 8 * network.memory**2)
+    if network.name in ("table", "linear") or (network.name == "mlp" and rows * widest < THREADED_PRODUCT):
         return 1
     return min(16, cores)
 
