@@ -22,15 +22,28 @@ export RAY_ADDRESS=$SLURMD_NODENAME:$port
 offer=(--num-cpus="$SLURM_CPUS_PER_TASK" --resources='{"slurm_node": 1}')
 each=(srun --overlap --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK")
 
-# Slurm ends the job's processes. Ray's files are left to us.
-trap '"${each[@]}" rm -rf "$RAY_TMPDIR"' EXIT
+nodes=()
+leave_nothing() {
+    trap - EXIT
+    kill -TERM "${nodes[@]}" || true
+    wait
+    "${each[@]}" rm -rf "$RAY_TMPDIR"
+}
+trap leave_nothing EXIT
 supervisor='' out_of_time=''
 trap 'out_of_time=1; [[ -z $supervisor ]] || kill -TERM "$supervisor"' USR1
 
-ray start --head --port="$port" --include-dashboard=false --disable-usage-stats "${offer[@]}"
+# With --block, Ray stays among the job's descendants, where Slurm can find it.
+ray start --head --block --port="$port" --include-dashboard=false --disable-usage-stats "${offer[@]}" &
+nodes+=($!)
+until [[ -e $RAY_TMPDIR/ray/ray_current_cluster ]]; do
+    kill -0 "${nodes[0]}"
+    sleep 0.5
+done
 if ((others = SLURM_JOB_NUM_NODES - 1)); then
     "${each[@]}" --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
         worker.sh "$RAY_ADDRESS" "${offer[@]}" &
+    nodes+=($!)
 fi
 await_cluster.py slurm_node="$SLURM_JOB_NUM_NODES"
 if [[ $out_of_time ]]; then
@@ -44,8 +57,7 @@ wait "$supervisor" || status=$?
 if [[ $out_of_time ]]; then
     wait "$supervisor" && status=0 || status=$? # the signal cut the first wait short
     if ((status == 0)); then
-        "${each[@]}" rm -rf "$RAY_TMPDIR"
-        trap - EXIT
+        leave_nothing
         scontrol requeue "$SLURM_JOB_ID"
     fi
 fi

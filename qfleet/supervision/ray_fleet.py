@@ -28,7 +28,7 @@ REPORTS_PER_S = 400
 SURVEY_EVERY_S = 2.0
 WORKER_START_S = 20.0
 """A starting worker holds its resources, so until this has passed, a full cluster may be full of the role itself."""
-LAST_OUTPUT_BYTES = 1500
+LAST_OUTPUT_BYTES, LAST_OUTPUT_LINES = 1 << 16, 25
 
 
 @dataclass(eq=False)
@@ -57,9 +57,11 @@ class RayHandle:
         try:
             with self.log.open("rb") as file:
                 file.seek(max(0, self.log.stat().st_size - LAST_OUTPUT_BYTES))
-                return file.read().decode(errors="replace").strip()
+                lines = file.read().decode(errors="replace").splitlines()
         except OSError:
             return "(in Ray's worker logs on that node)"
+        telling = [line[:300] for line in lines if line and not line.startswith("Extension modules:")]
+        return "\n".join(telling[-LAST_OUTPUT_LINES:])
 
     def kill(self) -> None:
         self.fleet.handles.discard(self)

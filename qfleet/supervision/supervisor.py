@@ -23,6 +23,7 @@ from qfleet_core.errors import RunFailed
 from qfleet_core.records import Evaluation, Kind, Orders
 
 CONTROL_EVERY_S = 0.2
+FIRST_UPDATE_TIMEOUT_S = 10.0
 SAVE_TIMEOUT_S = 3600.0
 LAST_EVALUATION_TIMEOUT_S = {"finished": 60.0, "stopped": 5.0}
 
@@ -233,6 +234,8 @@ class Supervisor:
         if self._winner:
             self._roster.wanted["evaluator"] = 0
         self._until(lambda: not self._roster.of("actor"), 2 * LEAVE_TIMEOUT_S)
+        if self._ledger.env_steps >= (self._config.stop.env_steps or math.inf):
+            self._await_first_update()
         self._dismiss("learner", LEAVE_TIMEOUT_S)
         self._checkpoint(self._learner)
         self._keeper.snapshot(self._shards)
@@ -241,6 +244,16 @@ class Supervisor:
         self._checkpoint(None)  # the same weights, with the last evaluation and the time that all this took
         if error := self._keeper.checkpoint_error:
             raise RunFailed(f"the last checkpoint could not be saved ({error}); resume goes on from the one before it")
+
+    def _await_first_update(self) -> None:
+        """A small budget can be spent before the learner is up, and the run would end with no policy."""
+
+        def moot() -> bool:
+            is_warm = self._ledger.env_steps > self._config.replay.min_size
+            return bool(self._learner_steps) or not is_warm or self._interrupt.is_set()
+
+        self._until(lambda: moot() or (self._learner and self._learner.ready), self._config.supervisor.start_timeout_s)
+        self._until(moot, FIRST_UPDATE_TIMEOUT_S)
 
     def _checkpoint(self, learner: Member | None) -> None:
         self._keeper.checkpoint(learner, self._current_progress(), self._winner.weights if self._winner else None)

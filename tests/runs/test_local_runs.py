@@ -85,6 +85,11 @@ def test_a_run_stops_at_exactly_its_learner_steps(tmp_path):
     assert checkpoints.load(train(tmp_path, {"stop.learner_steps": 37})).learner_steps == 37
 
 
+def test_a_budget_spent_before_the_first_update_still_leaves_a_policy(tmp_path):
+    run = train(tmp_path, {"stop.env_steps": 120, "replay.min_size": 64, "replay.shards": 1})
+    assert checkpoints.load(run).weights()
+
+
 def test_a_run_stops_at_its_seconds(tmp_path):
     status = Run(train(tmp_path, {"stop.seconds": 0.5, "stop.env_steps": None}).path).status()
     assert status.reason == "Reached stop.seconds 0.5"
