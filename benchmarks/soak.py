@@ -63,7 +63,7 @@ def main() -> None:
         rows = {name: summary(megabytes) for name, megabytes in watch(run, 60 * args.minutes).items()}
         status = run.status()
     print(compare.table(rows, COLUMNS, "process"))
-    restarts = status.details["restarts"]
+    restarts = int(sum(count for name, count in status.details["totals"].items() if name.endswith(".restarts")))
     print(
         f"\n{status.seconds:.0f} s, {status.env_steps} env steps, {status.learner_steps} updates, {restarts} restarts"
     )

@@ -26,6 +26,7 @@ AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdLogFile={folder}/slurmd.log
 SlurmdPidFile={folder}/slurmd.pid
 ProctrackType=proctrack/linuxproc
 SlurmdParameters=config_overrides
@@ -44,6 +45,7 @@ until_true grep '"learner_steps": [1-9]' run/status.json
 scancel --batch --signal=USR1 1  # what Slurm sends before the time limit
 until_true sh -c 'scontrol show job 1 | grep "JobState=PENDING"'
 cp run/status.json requeued.json
+sleep 5  # the node refuses a job in the same second in which it ended
 scontrol update job=1 StartTime=now  # Slurm holds a requeued job back for two minutes
 until_true sh -c 'scontrol show job 1 | grep -E "JobState=(COMPLETED|FAILED)"'
 scontrol show job 1
