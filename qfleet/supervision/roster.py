@@ -161,7 +161,9 @@ class Roster:
         if cause and member.leaving_since is None:
             self.restarts[member.name] += 1
             failures = self._failures[member.name]
-            failures.append(BRIEF_LIFE_WEIGHT if member.counter(PROOF_OF_WORK[member.kind]) else 1.0)
+            # An evaluator can play for minutes before it has anything to show.
+            got_going = member.ready if member.kind == "evaluator" else member.counter(PROOF_OF_WORK[member.kind])
+            failures.append(BRIEF_LIFE_WEIGHT if got_going else 1.0)
             if sum(failures) >= self._config.max_failures:
                 output = member.handle.last_output()
                 raise RunFailed(

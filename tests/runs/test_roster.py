@@ -123,6 +123,13 @@ def test_a_role_that_keeps_dying_at_once_fails_the_run_with_its_host_and_output(
             fleet.crash("actor 0")
 
 
+def test_an_evaluator_killed_in_the_middle_of_its_first_evaluations_does_not_fail_the_run():
+    (fleet := Fleet(evaluator=1)).run()
+    for _ in range(10):
+        fleet.crash("evaluator")
+    assert fleet.roster.restarts == {"evaluator": 10}
+
+
 def test_a_role_that_dies_rarely_never_fails_the_run():
     (fleet := Fleet(actor=1)).run()
     for _ in range(50):
