@@ -1,9 +1,8 @@
 """Runs and commands in the test's own process, which saves importing torch for each."""
 
-import signal
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -35,13 +34,29 @@ def prepared(path, source, overrides=None):
 
 
 def trained(path, source, overrides):
-    with ExitStack() as stack:
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            stack.callback(signal.signal, number, signal.getsignal(number))
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        stack.callback(torch.set_flush_denormal, False)
-        session.supervise(*prepared(path, source, overrides))
+    _supervise(*prepared(path, source, overrides))
     return path
+
+
+def resumed(path, overrides):
+    launch = session.Launch(time.time(), local=True)
+    _supervise(preparing.resumed_run(path, overrides, launch), launch)
+
+
+@contextmanager
+def restoring_torch():
+    """A run in this process changes these."""
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def _supervise(run, launch):
+    with restoring_torch():
+        session.supervise(run, launch)
 
 
 def untrained(path, source, overrides=None):
