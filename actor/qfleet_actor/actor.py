@@ -51,6 +51,7 @@ class Actor:
     def follow(self, orders: Orders) -> None:
         self._connections.follow(orders.shards)
         self._block_steps = sizing.block_steps(self._config, self._spec, orders.actor_count)
+        self._refresh_steps = sizing.refresh_steps(self._config, orders.actor_count)
         self._orders, self._steps_at_orders = orders, self._steps
 
     def step(self) -> bool:
@@ -72,6 +73,8 @@ class Actor:
         return True
 
     def _act(self) -> None:
+        if self._steps // self._envs.count % self._refresh_steps == 0:
+            self._courier.refresh()
         weights = self._courier.weights
         if weights and weights.version != self._predictor.version:
             was_random = self._predictor.version is None

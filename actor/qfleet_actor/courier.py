@@ -13,8 +13,6 @@ from qfleet_replay.writer import Writer
 
 
 class Courier:
-    """Fetches weights after each block that it delivers, so they lag by about a block at any speed."""
-
     def __init__(
         self,
         connections: Connections,
@@ -42,11 +40,15 @@ class Courier:
         """Wait briefly for every block to be stored."""
         return chores.until(lambda: not self._outbox, [self._chore], self._signal, WAIT_S)
 
+    def refresh(self) -> None:
+        """Ask for newer weights, without waiting for them."""
+        self._fetch_due = True
+        self._chore.nudge()
+
     def has_weights(self) -> bool:
         """Wait briefly for the first weights."""
         if not self.weights:
-            self._fetch_due = True
-            self._chore.nudge()
+            self.refresh()
         return chores.until(lambda: self.weights, [self._chore], self._signal, WAIT_S)
 
     def close(self) -> None:
@@ -63,5 +65,4 @@ class Courier:
             return min(wait_s, 1.0)
         self._meter.count(sent_steps=block.steps, sent_bytes=block.nbytes, sent_blocks=1)
         self._outbox.popleft()
-        self._fetch_due = self.admission == Admission.LIMITED
         return 0.0

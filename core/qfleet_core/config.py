@@ -135,6 +135,8 @@ class ReplayConfig(Section):
     """Items are drawn in proportion to priority ** this. 0 is uniform."""
     importance_exponent: Fraction = 0.5
     """How fully importance weights undo the bias of prioritized sampling."""
+    first_priority: Annotated[Real, Field(ge=0)] = 0.0
+    """The least priority that a new item gets. Set above most TD errors, it has every item trained on soon."""
     tls: bool = False
     """Encrypt replay traffic, with a certificate made for the run."""
 
@@ -157,7 +159,7 @@ class LearnerConfig(Section):
     target_every: Count = 50
     """Learner steps between copies to the target network."""
     publish_every: Count = 8
-    """Learner steps between versions of the weights that actors can pull."""
+    """Learner steps between versions of the weights. Under a replay ratio, actors ask for each version."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """auto, cpu, cuda or cuda:N."""
     threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
@@ -357,6 +359,7 @@ class Config(Section):
             (ladder, "exploration.kind is ladder", schedule),
             (not ladder, "exploration.kind is schedule", rungs),
             (not self.replay.priority_exponent, "replay.priority_exponent is 0", "replay.importance_exponent"),
+            (not self.replay.priority_exponent, "replay.priority_exponent is 0", "replay.first_priority"),
             (not self.learner.final_learning_rate, "learner.final_learning_rate is null", "learner.decay_steps"),
             (not self.offline, "actors.count is not 0", "demos.cql_weight"),
             (self.offline, "actors.count is 0", "demos.margin demos.margin_weight demos.pretrain_return"),

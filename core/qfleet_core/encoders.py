@@ -98,7 +98,7 @@ class Image(Encoder):
         self.layers = nn.ModuleList()
         for outputs, kernel, stride in plan:
             # Unless it is padded, a strided layer that does not fit evenly never sees the last row or column.
-            pads = [1 if plan is small else (side - kernel) % stride for side in (rows, columns)]
+            pads = [(side - kernel) % stride if plan is nature else kernel // 2 for side in (rows, columns)]
             self.layers.append(Conv(depth, outputs, kernel, stride, (pads[0], pads[1])))
             rows, columns = (
                 (side + 2 * pad - kernel) // stride + 1 for side, pad in zip((rows, columns), pads, strict=True)

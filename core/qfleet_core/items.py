@@ -99,7 +99,7 @@ def _windows(config: Config, steps: Steps) -> tuple[np.ndarray, np.ndarray, np.n
     scale = rescaling.squash if config.network.value_rescaling else np.asarray
     error = np.abs(scale(reward + discount * value) - scale(steps.q_taken))
     priority = np.where(np.isnan(error), np.maximum(1, np.abs(scale(reward))), error)
-    return reward.astype(np.float32), discount.astype(np.float32), summed, priority
+    return reward.astype(np.float32), discount.astype(np.float32), summed, priority.clip(config.replay.first_priority)
 
 
 def _transitions(config: Config, steps: Steps, start: int, stop: int) -> Items:

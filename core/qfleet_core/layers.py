@@ -47,7 +47,9 @@ class Conv(nn.Conv2d):
 
 class LayerNorm(nn.LayerNorm):
     def forward(self, x: Tensor) -> Tensor:
-        return functional.layer_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.bias.to(x.dtype))
+        # Only the CPU kernel takes mixed dtypes. Given bfloat16 parameters, it would also round its statistics.
+        dtype = self.weight.dtype if x.is_cpu else x.dtype
+        return functional.layer_norm(x, self.normalized_shape, self.weight.to(dtype), self.bias.to(dtype))
 
 
 class NoisyLinear(Linear):

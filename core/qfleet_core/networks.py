@@ -111,7 +111,7 @@ class BuiltIn(QNetwork):
         assert self.head.outputs is not None
         for part in self.encoders, self.trunk, *([] if self.memory else [self.head.outputs.hidden]):
             for layer in part.modules():
-                if isinstance(layer, Conv | Linear | LayerNorm) and layer not in scaled and not is_parametrized(layer):
+                if isinstance(layer, Conv | Linear) and layer not in scaled and not is_parametrized(layer):
                     layer.to(self.dtype)
         return super().freeze(noisy=noisy)
 

@@ -95,6 +95,14 @@ def block_steps(config: Config, spec: EnvSpec, actor_count: int) -> int:
     )
 
 
+def refresh_steps(config: Config, actor_count: int) -> int:
+    """Steps of each env between an actor's requests for weights: about one request for each published version."""
+    if not (ratio := config.replay.samples_per_insert):
+        return LONGEST_BLOCK
+    env_steps = config.learner.publish_every * config.learner.batch_size / ratio
+    return max(1, round(env_steps / (config.actors.envs_per_actor * max(1, actor_count))))
+
+
 def batch_bytes(config: Config, spec: EnvSpec) -> int:
     items = replay_spec(config, spec)
     return (

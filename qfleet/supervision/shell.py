@@ -28,7 +28,7 @@ from qfleet_replay.server import Server
 from qfleet_replay.shard import Shard
 
 PULL_TIMEOUT_S = 5.0
-SHORTEST_PULL_PERIOD_S = 0.1
+SHORTEST_PULL_PERIOD_S = 0.03
 PULLS_PER_S = 200
 """What all actors together may ask of the learner."""
 SHORTEST_PATIENCE_S = 10.0
