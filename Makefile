@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint benchmarks
+.PHONY: train test test-long lint benchmarks
 
 train: .venv/installed
 	$(BIN)/qfleet train cartpole
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not long'
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,9 +1,12 @@
 """What this process is allowed to use."""
 
 import ctypes
+import gc
+import importlib
 import math
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,3 +53,13 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 1 << 28)
         libc.mallopt(trim_threshold, 1 << 29)
         libc.mallopt(top_pad, 1 << 26)
+
+
+def import_torch() -> None:
+    """For a process of qfleet's own, before anything else imports torch."""
+    if "torch" not in sys.modules:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # threads that spin for longer starve each other on busy cores
+        gc.disable()  # the import makes no garbage, and looking for some is a fifth of its time
+        importlib.import_module("torch")
+        gc.freeze()
+        gc.enable()

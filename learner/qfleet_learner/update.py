@@ -54,7 +54,7 @@ class Update:
 
     def _gradient_step(self, tensors: Tensors) -> Tensor:
         losses = losses_of(self._config, self.online, self.target, tensors)
-        losses.loss.backward(tensors[WEIGHT] / len(losses.loss))
+        (losses.loss * tensors[WEIGHT]).mean().backward()
         norm = self._optimizer.step()
         means = torch.stack([losses.loss.detach(), losses.q_taken, losses.priority]).mean(dim=1)
         return torch.cat([losses.priority, means, norm.unsqueeze(0)])

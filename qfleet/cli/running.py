@@ -13,6 +13,7 @@ from typer import Argument, Option
 from qfleet.cli.arguments import Address, Local, Overrides, RunPath, Source
 from qfleet.control import Run
 from qfleet.storage.rundir import RunDir
+from qfleet_core import machine
 
 if TYPE_CHECKING:
     from qfleet.supervision.session import Launch
@@ -65,6 +66,7 @@ def train(
 
     changes, chosen = settings.parse_overrides(overrides or []), None if seeds is None else parse(seeds)
     given = settings.given(source, changes)  # most typing mistakes show here, before torch is imported
+    machine.import_torch()
     from qfleet import api, preparing
 
     launch = _launch(address, local, detach)
@@ -89,6 +91,7 @@ def check(
     from qfleet import settings
 
     given = settings.given(source, settings.parse_overrides(overrides or []))
+    machine.import_torch()
     from qfleet import api
 
     print(api.check(given, local=local, cluster=cluster))
@@ -103,6 +106,7 @@ def resume(
     detach: Detach = False,
 ) -> None:
     """Go on from a run's latest checkpoint."""
+    machine.import_torch()
     from qfleet import preparing, settings
 
     launch = _launch(address, local, detach)

@@ -82,6 +82,7 @@ def build(assignment: Assignment, wiring: Wiring) -> Role:
         )
         return ShardRole(shard, wiring.serve(shard))
 
+    machine.import_torch()
     import torch
 
     machine.keep_freed_memory()

@@ -2,8 +2,6 @@
 
 import contextlib
 import faulthandler
-import gc
-import importlib
 import math
 import os
 import queue
@@ -60,7 +58,8 @@ class Shell:
                 self._janitor = Janitor()
                 config = shipping.unpack(code, ray.get, self._janitor.folder, assignment.config)
                 assignment = replace(assignment, config=config)
-            _prepare_process(assignment.kind)
+            if assignment.kind == "actor":
+                os.nice(10)  # where roles share cores, everything else waits on the learner and the shards
             wiring = Wiring(Connections(self._access), self._pull, self._serve, time.monotonic, threaded=True)
             role = roles.build(assignment, wiring)
             self._step_began, self._role = time.monotonic(), role
@@ -133,17 +132,6 @@ class Shell:
         self._requests.put(request := Future[LearnerState]())
         self._called.set()
         return request.result()
-
-
-def _prepare_process(kind: Kind) -> None:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # read as torch is imported
-    if kind != "shard":
-        gc.disable()  # the import makes no garbage, and looking for some is a fifth of its time
-        importlib.import_module("torch")
-        gc.freeze()
-        gc.enable()
-    if kind == "actor":
-        os.nice(10)  # where roles share cores, everything else waits on the learner and the shards
 
 
 def log_file(logs: Path, assignment: Assignment) -> Path:

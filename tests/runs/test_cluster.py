@@ -69,6 +69,7 @@ def hosts_of(members):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @needs_namespaces
+@pytest.mark.long
 def test_a_cluster_scales_loses_a_node_and_a_link_and_solves_the_task(tmp_path):
     with contextlib.closing(Network(tmp_path, ["head", "learner", "replay", "actor1", "actor2"])) as network:
         compose = Compose(network, {"QFLEET_TRAIN": "pole.yaml"})

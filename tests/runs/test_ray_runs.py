@@ -211,6 +211,7 @@ def test_an_env_that_raises_or_always_crashes_fails_its_run_and_not_another_on_t
         assert raises.left_nothing()
 
 
+@pytest.mark.long
 def test_large_weights_and_batches_travel_and_the_step_budget_holds(session):
     """10 MB of weights, and batches of 32 MB."""
     sizes = "learner.batch_size=200", "replay.capacity=2000", "replay.min_size=400", "replay.samples_per_insert=1"

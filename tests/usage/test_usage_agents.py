@@ -57,7 +57,7 @@ def visited(transitions, starts, policy):
     return sorted(seen)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("env_id", [f"{EXAMPLES}/maze.py:Maze", "FrozenLake-v1", "CliffWalking-v1"])
 def test_the_tabular_preset_finds_the_optimal_policy_and_its_values(tmp_path, env_id):
     run = trained(tmp_path, "tabular", QUIET | {"env.id": env_id, "eval.episodes": 0})

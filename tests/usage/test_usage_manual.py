@@ -40,12 +40,13 @@ def folder(tmp_path, monkeypatch, cartpole_run):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     shutil.copytree(cartpole_run, tmp_path / "runs" / "a")
+    shutil.copy(EXAMPLES / "maze.yaml", tmp_path / "my.yaml")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_the_commands_work(page, folder, capsys):
     for line in commands(page):
         name, *arguments = shlex.split(line, comments=True)[1:]
