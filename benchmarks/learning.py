@@ -81,9 +81,7 @@ def _recorded(scratch: Path, env: str, teacher: str, episodes: int, epsilon: flo
     options = ["--policy", f"{TEACHERS}:{teacher}", "--episodes", episodes, "--epsilon", epsilon, "-o", path]
     jobs.qfleet("record", "classic", f"env.id={env}", *options)
     with np.load(path) as log:
-        print(
-            f"The {env} log has {len(log['rewards']):,} steps, mean return {log['rewards'].sum() / episodes:.1f}."
-        )
+        print(f"The {env} log has {len(log['rewards']):,} steps, mean return {log['rewards'].sum() / episodes:.1f}.")
     return {"env.id": env, "demos.path": str(path)}
 
 

@@ -1,11 +1,12 @@
 """Whole-system env steps per second: `qfleet train` beside Stable-Baselines3 and RLlib. Prints Markdown tables."""
 
 import argparse
+import json
 from functools import partial
 from typing import Any
 
 from benchmarks import compare, jobs
-from benchmarks.recordings import GAMES
+from benchmarks.recordings import GAMES, WORK
 
 BATCH_SIZE = 256
 # What the scripts in benchmarks/peers are set to.
@@ -38,7 +39,10 @@ def race(env: str, ratio: int, peer: str, entries: dict[str, dict[str, Any]], ar
     contenders = {name: ours(env, ratio, args.seconds, settings) for name, settings in entries.items()}
     rows = compare.alternate(contenders | {peer: compare.peer(f"{peer.lower()}_dqn", **options)}, args.runs)
     for figures in rows.values():
-        figures["times"] = figures["env_steps_per_s"] / rows[peer]["env_steps_per_s"]
+        # The ratio ties steps to samples, which come in far smaller lumps and so time more exactly.
+        figures["times"] = figures["samples_per_s"] / rows[peer]["samples_per_s"]
+    WORK.mkdir(exist_ok=True)
+    (WORK / f"race {env.rpartition('/')[2]} {ratio} {peer}.json").write_text(json.dumps(rows))
     print(compare.table(rows, COLUMNS, f"{env}, {ratio} samples per insert"), end="\n\n", flush=True)
 
 

@@ -98,6 +98,7 @@ def resumed_run(path: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
             raise UsageError(f"the run has reached {limit}; to go on, raise it: qfleet resume {path} {key}=...")
         if config.checkpoint.replay and (snapshot := snapshots.newest(run)):
             snapshots.files_of(snapshot)
+        run.logs.mkdir(exist_ok=True)  # a copy may have left an empty folder out
         write_atomically(run.config_file, settings.to_yaml(config).encode())
         announce(run, first_census(config, start))
     return run
