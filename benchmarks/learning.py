@@ -53,8 +53,12 @@ def actors(scratch: Path) -> Iterator[Trial]:
         yield Trial(f"{count} actors", "classic", task | {"actors.count": count})
 
 
+def tabular(scratch: Path) -> Iterator[Trial]:
+    yield Trial("FrozenLake", "tabular", {"eval.episodes": 0}, episodes=2000)
+
+
 def memory(scratch: Path) -> Iterator[Trial]:
-    for task, mark, steps in ("blind_cartpole", 450, 300_000), ("CueRecall", 0.99, 100_000):
+    for task, mark, steps in ("blind_cartpole", 450, 120_000), ("CueRecall", 0.99, 100_000):
         for preset in "recurrent", "classic":
             yield Trial(f"{task}, {preset}", preset, {"env.id": f"{HIDDEN}:{task}"} | until(mark, steps))
 
@@ -113,7 +117,7 @@ def measure(trial: Trial, seed: int, flags: list[str]) -> compare.Figures:
 
 
 def main() -> None:
-    studies = [cartpole, pong, atari, precision, actors, memory, papers, demonstrations, offline]
+    studies = [cartpole, pong, atari, precision, actors, tabular, memory, papers, demonstrations, offline]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=[study.__name__ for study in studies])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])

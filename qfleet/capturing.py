@@ -110,15 +110,15 @@ def _home(thing: Any) -> ModuleType | None:
 
 def _guarded_script(thing: Any) -> Path | None:
     """The running script, if it defines this at its top level and is now inside `if __name__ == "__main__"`."""
-    main = vars(sys.modules["__main__"])
-    if not main.get("__file__", "").endswith(".py") or main.get(thing.__name__) is not thing:
+    main, name = vars(sys.modules["__main__"]), thing.__name__
+    if not main.get("__file__", "").endswith(".py") or main.get(name) is not thing:
         return None
     statements = ast.parse("".join(linecache.getlines(main["__file__"]))).body
     frames = inspect.getouterframes(sys._current_frames()[threading.main_thread().ident or 0], 0)
     line = next((frame.lineno for frame in reversed(frames) if frame.frame.f_globals is main), 0)
     guards = [node for node in statements if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)]
     guarded = any(guard.lineno <= line <= (guard.end_lineno or 0) for guard in guards)
-    defined = any(getattr(node, "name", None) == thing.__name__ for node in statements)
+    defined = name in [getattr(node, "name", None) for node in statements]
     return Path(main["__file__"]).resolve() if guarded and defined else None
 
 

@@ -70,7 +70,7 @@ class Run:
 
     def status(self) -> Status:
         details = self._dir.read_status()
-        values = details | {"details": details}
+        values: dict[str, Any] = details | {"details": details}
         return Status(**{field.name: values[field.name] for field in fields(Status)})
 
     def scale(self, actors: int) -> None:

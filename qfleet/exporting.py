@@ -106,7 +106,7 @@ def _trace(policy: Policy, inputs: Arrays, file: Path) -> None:
 
 def _compare(policy: Policy, file: Path, batch: int, rng: np.random.Generator) -> float:
     """Against the path that `load_policy` takes, over several steps so that state is carried."""
-    import onnxruntime  # type: ignore[import-untyped]
+    import onnxruntime
 
     spec, session = policy.spec, onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     policy.reset()

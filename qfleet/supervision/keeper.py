@@ -147,7 +147,7 @@ class Keeper:
                 self._event("warning", f"{dropped} saved steps were left out: their blocks exceed a shard's capacity")
 
     @contextmanager
-    def _connected(self, addresses: Sequence[str]) -> Iterator[list[Replay]]:
+    def _connected(self, addresses: Sequence[str]) -> Iterator[Sequence[Replay]]:
         connections = self._fleet.connections()
         connections.follow(addresses)
         clients, self._transfer = list(connections.clients.values()), connections

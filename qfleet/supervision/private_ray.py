@@ -4,6 +4,7 @@ Ray's own defaults listen on every interface, query cloud metadata addresses and
 only be turned off through private names, and they are all in this file.
 """
 
+import logging
 import os
 import secrets
 import socket
@@ -64,7 +65,7 @@ def private_ray() -> Iterator[None]:
                 object_store_memory=min(2 << 30, machine.memory_bytes() // 4),
                 include_dashboard=False,
                 log_to_driver=False,
-                logging_level="error",
+                logging_level=logging.ERROR,
                 _temp_dir=str(janitor.folder),
             )
         yield

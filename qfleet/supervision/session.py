@@ -152,11 +152,16 @@ def _cluster(address: str) -> Iterator[None]:
         yield
 
 
+def _await_parent(interrupt: threading.Event) -> None:
+    os.read(0, 1)  # the pipe closes when the parent ends
+    interrupt.set()
+
+
 def main() -> None:
     """The entry point of a supervisor that another process has started: `RUN LAUNCH_JSON [--with-parent]`."""
     interrupt = threading.Event()
     if "--with-parent" in sys.argv:
-        threading.Thread(target=lambda: (os.read(0, 1), interrupt.set()), daemon=True).start()
+        threading.Thread(target=_await_parent, args=(interrupt,), daemon=True).start()
     try:
         supervise(RunDir.open(sys.argv[1]), Launch(**json.loads(sys.argv[2])), interrupt)
     except (RunFailed, UsageError) as error:

@@ -19,7 +19,7 @@ from qfleet.supervision import roles, shipping
 from qfleet.supervision.fleet import Pulse
 from qfleet.supervision.janitor import Janitor
 from qfleet.supervision.roles import Assignment, Wiring
-from qfleet_core.records import WAIT_S, Kind, LearnerState, Orders, Version, Weights
+from qfleet_core.records import WAIT_S, LearnerState, Orders, Version, Weights
 from qfleet_replay.access import Access
 from qfleet_replay.client import Connections
 from qfleet_replay.server import Server
@@ -29,6 +29,8 @@ PULL_TIMEOUT_S = 5.0
 SHORTEST_PULL_PERIOD_S = 0.03
 PULLS_PER_S = 200
 """What all actors together may ask of the learner."""
+PULL_BYTES_PER_S = 50e6
+"""What one actor may take, so that loading a large network stays a small part of its time."""
 SHORTEST_PATIENCE_S = 10.0
 STEP_MEMORY = 0.99
 
@@ -101,7 +103,10 @@ class Shell:
         # A Ray object dies with its owner, so a pull fails whenever the learner is being replaced.
         with contextlib.suppress(ray.exceptions.RayError):
             for reference in ray.get(self._learner.weights.remote(have), timeout=PULL_TIMEOUT_S):
-                return ray.get(reference, timeout=PULL_TIMEOUT_S)
+                weights: Weights = ray.get(reference, timeout=PULL_TIMEOUT_S)
+                size = sum(array.nbytes for array in weights.arrays.values())
+                self._next_pull = max(self._next_pull, time.monotonic() + size / PULL_BYTES_PER_S)
+                return weights
         return None
 
     def exchange(self, orders: Orders, new_learner: Any) -> Pulse:
