@@ -40,7 +40,7 @@ def folder(tmp_path, monkeypatch, cartpole_run):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     shutil.copytree(cartpole_run, tmp_path / "runs" / "a")
-    shutil.copy(EXAMPLES / "maze.yaml", tmp_path / "my.yaml")
+    shutil.copy(EXAMPLES / "inventory.yaml", tmp_path / "my.yaml")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
