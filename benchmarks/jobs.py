@@ -22,6 +22,12 @@ def qfleet(*arguments: object) -> str:
     return done.stdout
 
 
+def timed(*arguments: object) -> float:
+    started = time.perf_counter()
+    qfleet(*arguments)
+    return time.perf_counter() - started
+
+
 def arguments(overrides: Mapping[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value)}" for key, value in overrides.items()]
 

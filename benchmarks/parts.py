@@ -1,7 +1,6 @@
 """Each role against its ceiling, each agent's cost, and how quickly commands answer. Prints Markdown tables."""
 
 import argparse
-import time
 from contextlib import closing
 from functools import partial
 
@@ -75,9 +74,7 @@ def agents(args: argparse.Namespace) -> None:
 
 def commands(args: argparse.Namespace) -> None:
     def timed(*arguments: object) -> compare.Figures:
-        started = time.perf_counter()
-        jobs.qfleet(*arguments)
-        return {"seconds": time.perf_counter() - started}
+        return {"seconds": jobs.timed(*arguments)}
 
     def first_update(preset: str) -> compare.Figures:
         return {"seconds": jobs.steady_rates(preset, {}, seconds=0, settle_s=0)["first_update_s"]}

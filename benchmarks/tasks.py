@@ -8,7 +8,6 @@ and is then scored on fresh episodes. With --whole it uses the preset's full bud
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -18,7 +17,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from benchmarks import compare
+from benchmarks import compare, jobs
 from benchmarks.peers.harness import repeat_for
 
 INVENTORY = compare.HERE.parent / "examples" / "inventory.py"
@@ -46,17 +45,10 @@ TASKS = {
 }
 
 
-def command(*arguments: object) -> str:
-    done = subprocess.run([sys.executable, "-m", "qfleet", *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
-
-
 def train(run: Path, env: str, *overrides: str) -> dict[str, Any]:
     (config := run.with_suffix(".yaml")).write_text(json.dumps({"env": {"id": env}}))
-    command("train", config, *overrides, "--run-dir", run)
-    return json.loads(command("status", run, "--json"))
+    jobs.qfleet("train", config, *overrides, "--run-dir", run)
+    return json.loads(jobs.qfleet("status", run, "--json"))
 
 
 def random_return(env_id: str, episodes: int) -> float:
@@ -87,7 +79,7 @@ def learn(name: str, folder: Path, seed: int, whole: bool) -> compare.Figures:
     stop = [f"stop.eval_return={task.stop_at}", f"eval.confirm_episodes={task.episodes}"]
     stop.append(f"eval.episodes={max(10, task.episodes // 10)}")
     status = train(folder / name, task.env, f"seed={seed}", f"stop.seconds={LIMIT_S}", *([] if whole else stop))
-    score = json.loads(command("eval", folder / name, "--episodes", task.episodes, "--json"))
+    score = json.loads(jobs.qfleet("eval", folder / name, "--episodes", task.episodes, "--json"))
     return {
         "mark": task.mark,
         "score": score["mean_return"],
@@ -155,7 +147,7 @@ def throughput(folder: Path, nested: bool) -> compare.Figures:
     train(
         run, f"{__file__}:Drift", f"env.kwargs.nested={nested}", f"stop.env_steps={DICT_ENV_STEPS}", "eval.episodes=0"
     )
-    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    lines = jobs.rows(run)
     first, *_, last = (line for line in lines if line["samples"] and line["env_steps"] < DICT_ENV_STEPS)
     return {"env_steps_per_s": (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])}
 

@@ -2,7 +2,6 @@
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -46,22 +45,16 @@ class Noise(gym.Env):
         return self.state, float(action == 0), self.steps == self.length, False, {}
 
 
-def timed(*arguments: object) -> float:
-    started = time.perf_counter()
-    jobs.qfleet(*arguments)
-    return time.perf_counter() - started
-
-
 def shapes(folder: Path) -> dict[str, compare.Figures]:
     rows = {}
     for index, (name, kwargs) in enumerate(SHAPES.items()):
         preset, run = "atari-cpu" if "RGB" in name else "classic", folder / str(index)
         given = jobs.arguments(SMALL | {"env.id": f"{__file__}:Noise", "env.kwargs": kwargs})
         rows[name] = {
-            "check": timed("check", preset, *given),
-            "train": timed("train", preset, *given, f"stop.env_steps={ENV_STEPS}", "--local", "--run-dir", run),
-            "eval": timed("eval", run),
-            "export": timed("export", run, "-o", folder / "policy.onnx"),
+            "check": jobs.timed("check", preset, *given),
+            "train": jobs.timed("train", preset, *given, f"stop.env_steps={ENV_STEPS}", "--local", "--run-dir", run),
+            "eval": jobs.timed("eval", run),
+            "export": jobs.timed("export", run, "-o", folder / "policy.onnx"),
         }
     return rows
 
@@ -79,10 +72,10 @@ def stores(folder: Path) -> dict[str, compare.Figures]:
         filling |= {"replay": {"capacity": steps, "samples_per_insert": 0.001}}
         local = ["eval.episodes=0", "--local", "--run-dir"]
         rows[f"{steps:,} steps"] = {
-            "train on a dataset": timed("train", "classic", *offline, *local, folder / f"offline-{steps}"),
-            "fill and save replay": timed("train", "classic", *jobs.arguments(filling), *local, run),
-            "resume it": timed("resume", run, f"stop.env_steps={steps + 1000}", "--local"),
-            "status": timed("status", run),
+            "train on a dataset": jobs.timed("train", "classic", *offline, *local, folder / f"offline-{steps}"),
+            "fill and save replay": jobs.timed("train", "classic", *jobs.arguments(filling), *local, run),
+            "resume it": jobs.timed("resume", run, f"stop.env_steps={steps + 1000}", "--local"),
+            "status": jobs.timed("status", run),
         }
     return rows
 

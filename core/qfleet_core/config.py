@@ -358,8 +358,11 @@ class Config(Section):
             (agent.munchausen, "agent.munchausen is on", "agent.double"),
             (ladder, "exploration.kind is ladder", schedule),
             (not ladder, "exploration.kind is schedule", rungs),
-            (not self.replay.priority_exponent, "replay.priority_exponent is 0", "replay.importance_exponent"),
-            (not self.replay.priority_exponent, "replay.priority_exponent is 0", "replay.first_priority"),
+            (
+                not self.replay.priority_exponent,
+                "replay.priority_exponent is 0",
+                "replay.importance_exponent replay.first_priority",
+            ),
             (not self.learner.final_learning_rate, "learner.final_learning_rate is null", "learner.decay_steps"),
             (not self.offline, "actors.count is not 0", "demos.cql_weight"),
             (self.offline, "actors.count is 0", "demos.margin demos.margin_weight demos.pretrain_return"),
