@@ -20,7 +20,6 @@ from qfleet_core.specs import ACTION_MASK, OBSERVATION
 
 MAX_FRAMES = {".mp4": 27_000, ".gif": 1000}  # a GIF is held in memory until it is written
 SMALLEST_SIDE = 256
-ATARI_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
 Film = Generator[tuple[np.ndarray, float], None, None]
 """Each frame, with the frames per second to show it at."""
 
@@ -59,23 +58,17 @@ def _film(policy: Policy, seed: int) -> Film:
 
 
 def _film_atari(policy: Policy, seed: int) -> Film:
-    """The native env does not render, so a twin in colour gets the same seed and the same actions."""
     registered = atari.registration(policy.config.env.id)
     assert registered is not None
-    chosen, seeds = atari.settings(policy.config.env, registered), np.array([seed], np.int32)
-    with (
-        closing(atari.AtariEnvs(registered["game"], chosen, seeds)) as game,
-        closing(atari.AtariEnvs(registered["game"], chosen | ATARI_SCREEN, seeds)) as twin,
-    ):
-        observation, screen, fps = game.reset(), twin.reset(), 60 / chosen["frameskip"]
+    chosen = atari.settings(policy.config.env, registered)
+    with closing(atari.AtariEnvs(registered["game"], chosen, np.array([seed]))) as envs:
+        observation = envs.reset()
         while True:
-            yield screen[OBSERVATION][0, 0], fps
-            action = np.array([policy.act(observation[OBSERVATION][0])])
-            step, shown = game.step(action), twin.step(action)
+            yield envs.games[0].ale.getScreenRGB(), 60 / chosen["frameskip"]
+            step = envs.step(np.array([policy.act(observation[OBSERVATION][0])]))
             if step.final:
-                yield shown.final[OBSERVATION][0, 0], fps
                 return
-            observation, screen = step.observation, shown.observation
+            observation = step.observation
 
 
 def _write(file: Path, film: Iterator[tuple[np.ndarray, float]]) -> int:

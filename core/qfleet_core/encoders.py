@@ -11,6 +11,8 @@ from qfleet_core.specs import Leaf, channel_axis
 
 PATCH = 4
 SMALLEST_LARGE_IMAGE = 36
+WORTH_TILING = {torch.float32: 0.65, torch.bfloat16: 0.3}
+"""The share of a layer's multiplications below which tiles, always in float32, beat the plain layer."""
 
 
 def channels_first(images: Tensor, axis: int | None) -> Tensor:
@@ -115,9 +117,16 @@ class Image(Encoder):
                 self.scale.copy_(1 / spread)
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        x = self._centred_patches(channels_first(x, self.axis), dtype).permute(0, 3, 1, 2)
-        for index, layer in enumerate(self.layers):
-            x = layer(x, None if index else self.scale).relu_()
+        x = channels_first(x, self.axis)
+        if self.is_bytes and x.is_cpu and not torch.compiler.is_compiling():
+            x, done = self._tiled(x, dtype)
+        else:
+            # Bytes and their differences are exact in bfloat16; other numbers are centred before they are rounded.
+            exact = dtype if self.is_bytes else torch.float32
+            x, done = self._patches(x, exact) - self.background.to(exact), 0
+        x = x.to(dtype).permute(0, 3, 1, 2)
+        for index in range(done, len(self.layers)):
+            x = self.layers[index](x, None if index else self.scale).relu_()
         return x.permute(0, 2, 3, 1).reshape(-1, self.width)
 
     def _padded(self, x: Tensor) -> Tensor:
@@ -130,13 +139,13 @@ class Image(Encoder):
         moved = cut.permute(0, 2, 4, 1, 3, 5).to(dtype, memory_format=torch.contiguous_format)
         return moved.reshape(-1, rows, columns, depth)
 
-    def _centred_patches(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        if self.is_bytes and x.is_cpu and not torch.compiler.is_compiling():
-            from qfleet_core.patches import (
-                centred_patches,
-            )  # numba is slow to import, and only images need it
+    def _tiled(self, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, int]:
+        """[B, rows, columns, C] after the layers whose inputs repeat enough to gain from it, and how many they were."""
+        from qfleet_core.tiles import Tiles  # numba is slow to import, and only images need it
 
-            return centred_patches(self._padded(x).contiguous(), self.background, dtype)
-        # Bytes and their differences are exact in bfloat16; other numbers are centred before they are rounded.
-        exact = dtype if self.is_bytes else torch.float32
-        return (self._patches(x, exact) - self.background.to(exact)).to(dtype)
+        tiles = Tiles.of_patches(self._padded(x).contiguous(), self.background)
+        for index, layer in enumerate(self.layers):
+            if not (after := tiles.convolved(layer, None if index else self.scale, WORTH_TILING[dtype])):
+                return tiles.dense(), index
+            tiles = after
+        return tiles.dense(), len(self.layers)

@@ -7,33 +7,40 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 LARGE_PRODUCT = 1 << 23
+TALL = 1024
+WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    """torch gives float32 matrix products to MKL, which on AMD processors runs at half oneDNN's speed."""
+    """torch gives float32 matrix products to MKL, which leaves an AMD processor's AVX-512 unused. oneDNN does not."""
 
     @staticmethod
     def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         return _OneDnnLinear.product(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
         (x, weight), (grad,), product = ctx.saved_tensors, grads, _OneDnnLinear.product
-        return product(grad, weight.T) if ctx.needs_input_grad[0] else None, product(grad.T, x.T), grad.sum(dim=0)
+        of_x, _, of_bias = ctx.needs_input_grad
+        of_weight = grad.T @ x if len(x) > TALL else product(grad.T, x.T)  # which copies both to transpose them
+        return product(grad, weight.T) if of_x else None, of_weight, grad.sum(dim=0) if of_bias else None
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    on_mkl = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
+    if on_mkl and x.ndim == 2 and len(x) * weight.numel() >= LARGE_PRODUCT and WIDE_ONEDNN:
+        return _OneDnnLinear.apply(x, weight, bias)
+    return functional.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
-        on_mkl = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
-        if on_mkl and x.ndim == 2 and len(x) * weight.numel() >= LARGE_PRODUCT and torch.backends.mkldnn.is_available():
-            return _OneDnnLinear.apply(x, weight, bias)
-        return functional.linear(x, weight, bias)
+        return linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
 
 
 class Conv(nn.Conv2d):

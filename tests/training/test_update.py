@@ -190,9 +190,11 @@ def test_padding_and_burn_in_add_no_loss_and_no_gradient():
     assert padding.any() and not observations.grad[:, :2].any() and observations.grad[:, 2].any()
 
 
-def test_a_large_linear_layer_has_torchs_values_and_gradients():
-    layer, x = Linear(256, 200), torch.randn(300, 256, requires_grad=True)
-    inputs, grad = (x, layer.weight, layer.bias), torch.randn(300, 200)
+@pytest.mark.parametrize("rows", [300, 1100])
+def test_a_large_linear_layer_has_torchs_values_and_gradients(monkeypatch, rows):
+    monkeypatch.setattr("qfleet_core.layers.WIDE_ONEDNN", torch.backends.mkldnn.is_available())
+    layer, x = Linear(256, 200), torch.randn(rows, 256, requires_grad=True)
+    inputs, grad = (x, layer.weight, layer.bias), torch.randn(rows, 200)
     ours, theirs = ((y, *torch.autograd.grad(y, inputs, grad)) for y in (layer(x), functional.linear(*inputs)))
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-4)
 
