@@ -39,6 +39,7 @@ PEERS = {
     "reverb_replay": Peer("reverb", isolated=True),
     "rllib_dqn": Peer("peers", isolated=True),
     "sb3_dqn": Peer("peers", isolated=False),
+    "sb3_zoo": Peer("peers", isolated=False),
 }
 
 

@@ -1,7 +1,9 @@
 """Does it learn? Each study trains through the `qfleet` command and prints a Markdown table with every seed."""
 
 import argparse
+import itertools
 import json
+import math
 import statistics
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -14,7 +16,13 @@ from benchmarks import compare, jobs
 from benchmarks.recordings import WORK
 
 TEACHERS, HIDDEN = "examples/teachers.py", "examples/partly_observed.py"
-COLUMNS = {"seconds": "seconds", "env_steps": "env steps", "learner_steps": "updates", "score": "score afterwards"}
+COLUMNS = {
+    "seconds": "seconds",
+    "env_steps": "env steps",
+    "learner_steps": "updates",
+    "exploring": "exploring return, last third",
+    "score": "score afterwards",
+}
 
 
 class Trial(NamedTuple):
@@ -39,11 +47,12 @@ def pong(scratch: Path) -> Iterator[Trial]:
 
 def atari(scratch: Path) -> Iterator[Trial]:
     for game in "Pong", "Breakout", "Freeway", "MsPacman":
-        yield Trial(game, "atari-cpu", {"env.id": f"ALE/{game}-v5", "stop.seconds": 600}, episodes=16)
+        yield Trial(f"{game}-v5", "atari-cpu", {"env.id": f"ALE/{game}-v5", "stop.seconds": 600}, episodes=16)
 
 
 def precision(scratch: Path) -> Iterator[Trial]:
-    yield Trial("pong, float32", "pong", {"stop.seconds": 600, "network.precision": "float32"}, episodes=0)
+    for name in "float32", "bfloat16":
+        yield Trial(f"pong, {name}", "pong", {"stop.seconds": 600, "network.precision": name}, episodes=0)
 
 
 def actors(scratch: Path) -> Iterator[Trial]:
@@ -101,17 +110,28 @@ def offline(scratch: Path) -> Iterator[Trial]:
         yield Trial(env, "classic", _recorded(scratch, env, teacher, 100, epsilon) | settings, episodes=48)
 
 
+def exploring_return(rows: list[dict[str, Any]], after: float, until: float) -> float:
+    """The mean over the actors' episodes that ended between these env steps."""
+    episodes = total = 0.0
+    for before, row in itertools.pairwise(rows):
+        if after < row["env_steps"] <= until and row.get("episode_return") is not None:
+            ended = row["episodes"] - before["episodes"]
+            episodes, total = episodes + ended, total + ended * row["episode_return"]
+    return total / episodes if episodes else math.nan
+
+
 def measure(trial: Trial, seed: int, flags: list[str]) -> compare.Figures:
     """With no `episodes`, the score is the run's own last one. Its metrics are kept for charts."""
     with jobs.trained(trial.preset, {**trial.overrides, "seed": seed}, *{*trial.flags, *flags}) as (run, seconds):
         status = jobs.status(run)
         WORK.mkdir(exist_ok=True)
-        (WORK / f"{trial.name}-{seed}.json").write_text(json.dumps(jobs.rows(run)))
+        (WORK / f"{trial.name}-{seed}.json").write_text(json.dumps(rows := jobs.rows(run)))
         score = jobs.score(run, trial.episodes) if trial.episodes else status["eval_return"]
     return {
         "seconds": seconds,
         "env_steps": status["env_steps"],
         "learner_steps": status["learner_steps"],
+        "exploring": exploring_return(rows, status["env_steps"] * 2 / 3, status["env_steps"]),
         "score": score,
     }
 

@@ -11,6 +11,7 @@ from qfleet_core.specs import Leaf, channel_axis
 
 PATCH = 4
 SMALLEST_LARGE_IMAGE = 36
+FEWEST_TILED = 3
 WORTH_TILING = {torch.float32: 0.65, torch.bfloat16: 0.3}
 """The share of a layer's multiplications below which tiles, always in float32, beat the plain layer."""
 
@@ -118,7 +119,7 @@ class Image(Encoder):
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         x = channels_first(x, self.axis)
-        if self.is_bytes and x.is_cpu and not torch.compiler.is_compiling():
+        if self.is_bytes and x.is_cpu and not torch.compiler.is_compiling() and len(x) >= FEWEST_TILED:
             x, done = self._tiled(x, dtype)
         else:
             # Bytes and their differences are exact in bfloat16; other numbers are centred before they are rounded.

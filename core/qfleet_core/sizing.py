@@ -8,7 +8,7 @@ from qfleet_core.specs import EnvSpec
 
 LONGEST_BLOCK = 64
 BLOCK_BYTES = 16 << 20
-LAG_UPDATES = 32
+LAG_UPDATES, LAG_VERSIONS = 32, 4
 GROUP_BYTES = 2 << 20
 LARGEST_GROUP = 16
 THREADED_PRODUCT = 1 << 26
@@ -76,7 +76,8 @@ def block_steps(config: Config, spec: EnvSpec, actor_count: int) -> int:
     replay, envs = config.replay, config.actors.envs_per_actor
     held_back = [replay.capacity / 10, replay.min_size]
     if replay.samples_per_insert:
-        held_back.append(LAG_UPDATES * config.learner.batch_size / replay.samples_per_insert)
+        updates = min(LAG_UPDATES, LAG_VERSIONS * config.learner.publish_every)
+        held_back.append(updates * config.learner.batch_size / replay.samples_per_insert)
     # Blocks repeat the frames of an item's context. For images, that is worth making them longer for.
     stack = max(field.stack for field in spec.fields.values())
     worthwhile = max(4 * stack, period(config), 3 * sum(context(config)) if stack > 1 else 0)

@@ -5,16 +5,20 @@ So a feature map is kept as a table of its distinct vectors and a grid of ids. R
 the plain convolution, but for the order in which floats are added.
 """
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numba import njit
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from qfleet_core.layers import Conv, linear
 
+Pair = tuple[int, int]
 NOTHING = -1
 """The id of padding, which reads as zeros."""
 MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -31,13 +35,10 @@ class Tiles:
     def of_patches(cls, images: Tensor, background: Tensor) -> Self:
         """uint8 [B, C, H, W] as 4x4 patches, less `background` [H / 4, W / 4, C * 16]."""
         words, centres = images.numpy().view(np.int32), background.numpy().reshape(-1, background.shape[2])
-        _, channels, height, width = words.shape
-        lines = (np.arange(channels)[:, None] * height + np.arange(4)).ravel() * width
         # Equal pixels are the same patch only over equal backgrounds.
-        grounds, kinds = _distinct(
-            centres.astype(np.uint8).view(np.int32), np.zeros((1, 1), int), np.arange(len(lines))
-        )
-        keys, ids = _distinct(words, _corners(words, (height // 4, width), (4, 1)), lines, kinds.ravel())
+        flat = centres.astype(np.uint8).view(np.int32)
+        grounds, kinds = _distinct(flat[:, None, None], (1, flat.shape[1]), (1, 1))
+        keys, ids = _distinct(words, (4, 1), (4, 1), kinds.ravel())
         return cls(torch.from_numpy(_differences(keys.view(np.uint8), grounds.view(np.uint8), keys[:, -1])), ids)
 
     def dense(self) -> Tensor:
@@ -52,9 +53,7 @@ class Tiles:
         """
         (kernel, _), (stride, _), padding = layer.kernel_size, layer.stride, layer.padding
         cell = kernel if kernel % stride else stride
-        span, table, ids = kernel // cell, self.table, self.ids
-        if any(padding):
-            ids = np.pad(ids, [(0, 0), *((int(pad), int(pad)) for pad in padding)], constant_values=NOTHING)
+        span, table, ids = kernel // cell, self.table, _padded(self.ids, *map(int, padding))
         members, ids = _windows(ids, cell, stride) if cell > 1 else (None, ids)
         outputs = len(ids) * (ids.shape[1] - span + 1) * (ids.shape[2] - span + 1)
         if len(table if members is None else members) > most * outputs:
@@ -71,27 +70,35 @@ class Tiles:
         return Tiles(sums.add_(bias).relu_(), ids)
 
 
-def _corners(grids: np.ndarray, shape: tuple[int, int], strides: tuple[int, int]) -> np.ndarray:
-    return np.arange(shape[0])[:, None] * strides[0] * grids.shape[-1] + np.arange(shape[1]) * strides[1]
+def _padded(ids: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    wider = np.full((len(ids), ids.shape[1] + 2 * rows, ids.shape[2] + 2 * columns), NOTHING, np.int32)
+    wider[:, rows : rows + ids.shape[1], columns : columns + ids.shape[2]] = ids  # np.pad takes ten times as long
+    return wider
 
 
 def _windows(ids: np.ndarray, side: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct square windows [distinct, side * side] of a grid, and the grid of their ids."""
-    rows, columns = ((length - side) // stride + 1 for length in ids.shape[1:])
-    offsets = _corners(ids, (side, side), (1, 1)).ravel()
-    keys, found = _distinct(ids, _corners(ids, (rows, columns), (stride, stride)), offsets)
+    keys, found = _distinct(ids[:, None], (side, side), (stride, stride))
     return np.ascontiguousarray(keys[:, :-1]), found
 
 
+@functools.cache
+def _layout(shape: tuple[int, int, int], window: Pair, strides: Pair) -> tuple[np.ndarray, np.ndarray]:
+    """In a flattened [C, H, W]: where each window begins, as a grid, and where its words are from there."""
+    places = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
+    windows = sliding_window_view(places, (shape[0], *window))[0, :: strides[0], :: strides[1]]
+    return windows[:, :, 0, 0, 0].copy(), windows[0, 0].flatten()
+
+
 def _distinct(
-    words: np.ndarray, corners: np.ndarray, offsets: np.ndarray, kinds: np.ndarray | None = None
+    words: np.ndarray, window: Pair, strides: Pair, kinds: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct keys, and each one's id as [B, *corners.shape]. A key is the words at a corner, then its kind."""
+    """The distinct keys in int32 [B, C, H, W], and a grid of their ids. A key is a window's words, then its kind."""
+    corners, offsets = _layout(words.shape[1:], window, strides)
     ids = np.empty((len(words), *corners.shape), np.int32)
     keys = np.empty((ids.size + ids.size // 8 + 1, len(offsets) + 1), np.int32)
     kinds = np.zeros(corners.size, np.int32) if kinds is None else kinds
-    places = corners.ravel().astype(np.uint32), offsets.astype(np.uint32)
-    count = _label(words.reshape(len(words), -1), *places, kinds, keys, ids.reshape(len(words), -1))
+    count = _label(words.reshape(len(words), -1), corners.ravel(), offsets, kinds, keys, ids.reshape(len(words), -1))
     # oneDNN compiles a kernel for each shape that it meets, so lengths are rounded up to four significant bits.
     length = count + -count % (1 << max(0, count.bit_length() - 4))
     keys[count:length] = NOTHING

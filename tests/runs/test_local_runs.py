@@ -7,14 +7,14 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
 from commands import metrics
+from in_process import supervise
 from qfleet import Run, RunFailed, UsageError, preparing, settings
 from qfleet.storage import checkpoints, snapshots
 from qfleet.storage.rundir import RunDir
 from qfleet.supervision import shipping
-from qfleet.supervision.session import Launch, locked, supervise
+from qfleet.supervision.session import Launch, locked
 
 SMALL = {
     "env.id": "CartPole-v1",
@@ -32,22 +32,14 @@ SMALL = {
 }
 
 
-def _supervise(run):
-    threads = torch.get_num_threads()
-    try:
-        supervise(run, Launch(time.time(), local=True))
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
-    return run
-
-
 def prepare(path, **launch):
     return preparing.new_run(SMALL, None, path, Launch(time.time(), **launch))
 
 
 def train(path, changes=None):
-    return _supervise(preparing.new_run(SMALL, changes, path, Launch(time.time(), local=True)))
+    return supervise(
+        preparing.new_run(SMALL, changes, path, Launch(time.time(), local=True)), Launch(time.time(), local=True)
+    )
 
 
 def prepare_resume(run, changes):
@@ -55,7 +47,7 @@ def prepare_resume(run, changes):
 
 
 def resume(run, changes):
-    return _supervise(prepare_resume(run, changes))
+    return supervise(prepare_resume(run, changes), Launch(time.time(), local=True))
 
 
 def state_of(run):
@@ -163,7 +155,7 @@ def test_where_nothing_can_be_saved_the_run_says_so_and_what_was_saved_before_re
     prepare_resume(run, {"stop.env_steps": 3000})
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RunFailed, match="last checkpoint could not be saved"):
         patch.setattr(os, "fsync", _full_for_saves)
-        _supervise(run)
+        supervise(run, Launch(time.time(), local=True))
     assert state_of(run) == state_of(original)
     totals = Run(resume(run, {}).path).status().details["totals"]
     assert totals["shard.restored_steps"] == Run(original.path).status().env_steps

@@ -19,7 +19,7 @@ def sprites(count, shape):
 
 
 @pytest.mark.parametrize("compact", [False, True])
-@pytest.mark.parametrize(("count", "shape"), [(12, (4, 84, 84)), (1, (3, 41, 66)), (5, (1, 50, 45))])
+@pytest.mark.parametrize(("count", "shape"), [(12, (4, 84, 84)), (3, (3, 41, 66)), (5, (1, 50, 45))])
 @pytest.mark.parametrize("worth", [0, 0.3, 9])
 def test_values_and_gradients_are_those_of_plain_convolutions(monkeypatch, compact, count, shape, worth):
     torch.manual_seed(0)

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
-from usage_kit import BRIEF, ENVS, EXAMPLES, QUIET, resumed, trained
+from usage_kit import BRIEF, ENVS, EXAMPLES, QUIET, optimal_values, resumed, trained
 
 import qfleet
 from qfleet_core import references
@@ -34,18 +34,6 @@ def test_an_agent_keeps_to_the_mask_through_resume_rescaling_and_export(tmp_path
     state = {"state": np.zeros((1, 32), np.float32)} if agent == "r2d2" else {}
     (q,), (action,), *_ = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs | state)
     assert (action, q[2]) == (1, -np.inf)
-
-
-def optimal_values(transitions, gamma, policy=None):
-    """Value iteration; with a policy, that policy's own values."""
-    outcomes = [(s, a, *outcome) for s, actions in transitions.items() for a in actions for outcome in actions[a]]
-    state, action, probability, following, reward, ended = map(np.array, zip(*outcomes, strict=True))
-    values = np.zeros(len(transitions))
-    for _ in range(2000):
-        q = np.zeros((len(values), 4))
-        np.add.at(q, (state, action), probability * (reward + gamma * ~ended * values[following]))
-        values = q.max(axis=1) if policy is None else q[np.arange(len(q)), policy]
-    return values
 
 
 def visited(transitions, starts, policy):

@@ -5,9 +5,8 @@ import runpy
 import sys
 
 import imageio.v2 as imageio
-import numpy as np
 import pytest
-from usage_kit import EXAMPLES, QUIET, trained
+from usage_kit import EXAMPLES, QUIET, optimal_values, trained
 
 import qfleet
 from qfleet_core import references
@@ -38,13 +37,9 @@ def test_the_inventory_policy_beats_the_best_base_stock_rule(tmp_path, capsys, m
 def test_the_mouse_learns_the_values_that_value_iteration_gives(tmp_path, monkeypatch):
     run = trained(tmp_path, EXAMPLES / "maze.yaml", QUIET | {"eval.episodes": 0})
     maze, policy = references.load(f"{EXAMPLES}/maze.py:Maze")(), qfleet.load_policy(run)
-    q = np.zeros((len(maze.P), 4))
-    for _ in range(40):
-        for state, action in np.ndindex(q.shape):
-            outcomes = maze.P[state][action]
-            q[state, action] = sum(p * (r + 0.99 * (not end) * q[to].max()) for p, to, r, end in outcomes)
+    best, followed = (optimal_values(maze.P, 0.99, actions) for actions in (None, list(map(policy.act, maze.P))))
     for state in maze.starts:
-        assert policy.q_values(state).max() == pytest.approx(q[state].max(), abs=0.05)
-        assert q[state, policy.act(state)] == pytest.approx(q[state].max())
+        assert policy.q_values(state).max() == pytest.approx(best[state], abs=0.05)
+        assert followed[state] == pytest.approx(best[state])
     run_script(monkeypatch, "draw_maze.py", run, tmp_path / "maze.png")
     assert (imageio.imread(tmp_path / "maze.png")[..., :3] == (250, 200, 40)).all(axis=2).sum() > 2000  # the cheese

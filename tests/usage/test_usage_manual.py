@@ -10,9 +10,10 @@ import gymnasium as gym
 import onnxruntime
 import pytest
 import typer
-from usage_kit import BRIEF, EXAMPLES, command, restoring_torch, trained
+from usage_kit import BRIEF, EXAMPLES, command, trained
 
 import qfleet
+from in_process import restoring_torch
 from qfleet import cli, settings
 
 ROOT = EXAMPLES.parent

@@ -2,13 +2,14 @@
 
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
+from in_process import supervise
 from qfleet import cli, preparing
 from qfleet.storage import checkpoints
 from qfleet.supervision import session
@@ -34,29 +35,13 @@ def prepared(path, source, overrides=None):
 
 
 def trained(path, source, overrides):
-    _supervise(*prepared(path, source, overrides))
+    supervise(*prepared(path, source, overrides))
     return path
 
 
 def resumed(path, overrides):
     launch = session.Launch(time.time(), local=True)
-    _supervise(preparing.resumed_run(path, overrides, launch), launch)
-
-
-@contextmanager
-def restoring_torch():
-    """A run in this process changes these."""
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
-
-
-def _supervise(run, launch):
-    with restoring_torch():
-        session.supervise(run, launch)
+    supervise(preparing.resumed_run(path, overrides, launch), launch)
 
 
 def untrained(path, source, overrides=None):
@@ -77,3 +62,15 @@ def command(capsys, *arguments, expect=0):
     printed = capsys.readouterr()
     assert ended.value.code == expect, printed
     return printed.err if expect else printed.out
+
+
+def optimal_values(transitions, gamma, policy=None):
+    """Value iteration; with a policy, that policy's own values."""
+    outcomes = [(s, a, *outcome) for s, actions in transitions.items() for a in actions for outcome in actions[a]]
+    state, action, probability, following, reward, ended = map(np.array, zip(*outcomes, strict=True))
+    values = np.zeros(len(transitions))
+    for _ in range(2000):
+        q = np.zeros((len(values), 4))
+        np.add.at(q, (state, action), probability * (reward + gamma * ~ended * values[following]))
+        values = q.max(axis=1) if policy is None else q[np.arange(len(q)), policy]
+    return values
