@@ -7,7 +7,8 @@ train: .venv/installed
 	$(BIN)/qfleet train cartpole
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m 'not long'
+	$(BIN)/pytest -m 'not long and not ray' -n 2 --dist loadfile
+	$(BIN)/pytest -m 'not long and ray'
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long

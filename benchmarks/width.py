@@ -48,7 +48,7 @@ class Noise(gym.Env):
 def shapes(folder: Path) -> dict[str, compare.Figures]:
     rows = {}
     for index, (name, kwargs) in enumerate(SHAPES.items()):
-        preset, run = "atari-cpu" if "RGB" in name else "classic", folder / str(index)
+        preset, run = "images" if "RGB" in name else "classic", folder / str(index)
         given = jobs.arguments(SMALL | {"env.id": f"{__file__}:Noise", "env.kwargs": kwargs})
         rows[name] = {
             "check": jobs.timed("check", preset, *given),

@@ -22,7 +22,7 @@ from qfleet_core.machine import PROCESS_BYTES
 from qfleet_core.specs import ACTION_MASK, OBSERVATION, EnvSpec, channel_axis
 from qfleet_learner.batches import DEMONSTRATED, WEIGHT, stacks
 from qfleet_learner.pipeline import SLOTS_PER_SHARD
-from qfleet_learner.update import Update
+from qfleet_learner.update import Update, gpu_named
 from qfleet_replay.blocks import MAX_MESSAGE_BYTES, Block
 from qfleet_replay.calls import Sample
 from qfleet_replay.shard import Shard
@@ -55,8 +55,10 @@ def load_config(source: settings.Source, overrides: Mapping[str, Any] | None) ->
 
 
 def _fitting_preset(config: Config) -> str:
-    leaves = describe_env(config.env)[1].leaves
-    return "atari-cpu" if any(channel_axis(leaf) is not None for leaf in leaves) else "classic"
+    spec = describe_env(config.env)[1]
+    if spec.frames_per_step:
+        return "atari-cpu"
+    return "images" if any(channel_axis(leaf) is not None for leaf in spec.leaves) else "classic"
 
 
 def check(config: Config, *, local: bool = False, cluster: bool = False) -> Findings:
@@ -65,7 +67,10 @@ def check(config: Config, *, local: bool = False, cluster: bool = False) -> Find
     config = config.model_copy(update={"env": env})
     if not cluster:
         config = sizing.settle_counts(config, 1 if local else machine.cores())
-        _check_device(config.learner.device)
+        if config.learner.device.startswith("cuda"):
+            gpu_named(config.learner.device)
+    elif config.learner.device not in ("auto", "cpu", "cuda", "cuda:0"):
+        raise UsageError(f"learner.device is {config.learner.device}, but on a cluster Ray picks the GPU; write cuda")
     _check_settings(config, spec)
     if config.demos.path:
         datasets.load(config.demos.path, spec)
@@ -92,11 +97,6 @@ def _blaming(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise UsageError(f"{what}: {references.explain(error)}") from error
-
-
-def _check_device(name: str) -> None:
-    if name.startswith("cuda") and int(name.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
-        raise UsageError(f"learner.device is {name}, but torch sees {count} GPUs here; set it to auto or cpu")
 
 
 def _check_settings(config: Config, spec: EnvSpec) -> None:

@@ -106,7 +106,7 @@ def resumed_run(path: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
 
 def _check_fit(start: Checkpoint, findings: preflight.Findings) -> None:
     """A user's file may have moved, but the saved weights and replay must still fit."""
-    if (start.spec.fields, start.spec.actions) != (findings.spec.fields, findings.spec.actions):
+    if not start.spec.fits(findings.spec):
         raise UsageError(f"{findings.config.env.id} has other spaces than the env that the run was trained on")
     before, after = start.config.shape_keys(), findings.config.shape_keys()
     for key in before | after:

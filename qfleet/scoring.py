@@ -73,12 +73,7 @@ def _game(policy: Policy) -> str | None:
 
 def _score(path: Path, policy: Policy, episodes: int, seed: int) -> Score:
     config, rng = policy.config, generator(policy.config.seed, Stream.USER_EVALUATION, seed)
-    now = describe_env(config.env)[1]
-    if (now.fields, now.actions, now.first_action) != (
-        policy.spec.fields,
-        policy.spec.actions,
-        policy.spec.first_action,
-    ):
+    if not policy.spec.fits(describe_env(config.env)[1]):
         raise UsageError(f"{config.env.id} now has other spaces than when {path} was trained")
     try:
         with closing(Player(config, policy.spec, spread(episodes), rng)) as player:

@@ -231,6 +231,9 @@ def load(
         chosen["preset"] = default_preset(_validate({key: v for key, v in chosen.items() if key.startswith("env.")}))
     base = flatten(read(presets.path(chosen["preset"]))) if chosen.get("preset") is not None else {}
     config = _validate(base | chosen)
+    if config.demos.pretrain_steps or config.demos.pretrain_return is not None:
+        # Random play would throw away what pretraining is for.
+        config = _validate(base | {"exploration.start": config.exploration.end} | chosen)
     for key, reason in config.ignored_keys().items():
         if any(name == key or name.startswith(f"{key}.") for name in chosen):
             raise UsageError(f"{key} has no effect when {reason}; remove it")

@@ -12,8 +12,8 @@ import numpy as np
 from qfleet import outputs
 from qfleet.policy import Policy, load_policy
 from qfleet.storage.checkpoints import Which
-from qfleet_actor import atari
-from qfleet_actor.making import cause_of, make_env
+from qfleet_actor.atari import AtariEnvs
+from qfleet_actor.making import cause_of, make_env, make_envs
 from qfleet_core.errors import UsageError
 from qfleet_core.records import Stream, generator
 from qfleet_core.specs import ACTION_MASK, OBSERVATION
@@ -58,13 +58,11 @@ def _film(policy: Policy, seed: int) -> Film:
 
 
 def _film_atari(policy: Policy, seed: int) -> Film:
-    registered = atari.registration(policy.config.env.id)
-    assert registered is not None
-    chosen = atari.settings(policy.config.env, registered)
-    with closing(atari.AtariEnvs(registered["game"], chosen, np.array([seed]))) as envs:
+    with closing(make_envs(policy.config.env, policy.spec, 1, np.random.default_rng(seed))) as envs:
+        assert isinstance(envs, AtariEnvs) and policy.spec.frames_per_step
         observation = envs.reset()
         while True:
-            yield envs.games[0].ale.getScreenRGB(), 60 / chosen["frameskip"]
+            yield envs.games[0].ale.getScreenRGB(), 60 / policy.spec.frames_per_step
             step = envs.step(np.array([policy.act(observation[OBSERVATION][0])]))
             if step.final:
                 return
@@ -75,7 +73,7 @@ def _write(file: Path, film: Iterator[tuple[np.ndarray, float]]) -> int:
     import imageio.v2 as imageio
 
     first, count = next(film), 0
-    options: dict[str, Any] = {"duration": 1000 / first[1], "loop": 0}
+    options: dict[str, Any] = {"duration": max(20, 1000 / first[1]), "loop": 0}  # browsers slow shorter frames
     if file.suffix == ".mp4":
         options = {"fps": first[1], "macro_block_size": 1}
     with imageio.get_writer(file, mode="I", **options) as writer:

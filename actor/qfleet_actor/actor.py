@@ -143,7 +143,6 @@ class Actor:
     def report(self) -> Report:
         report = self._meter.report(epsilon=float(self._epsilons.mean()))
         report.counters["env_steps"] = self._steps
-        report.counters["reward"] = report.counters.get("episode_return", 0.0) + float(self._returns.sum())
         if version := self._predictor.version:
             report.gauges["weights_step"] = version.learner_steps
         report.done = self._done

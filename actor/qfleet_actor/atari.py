@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from qfleet_actor.envs import Step
+from qfleet_actor.envs import Step, registered_as
 from qfleet_actor.screens import Shrinker
 from qfleet_core import spaces
 from qfleet_core.config import EnvConfig
@@ -32,8 +32,13 @@ def registration(env_id: str) -> dict[str, Any] | None:
     import ale_py
 
     gym.register_envs(ale_py)
-    spec = gym.registry.get(env_id.removeprefix("ale_py:"))
-    return spec.kwargs if spec and str(spec.entry_point).startswith("ale_py") else None
+    spec = registered_as(env_id.removeprefix("ale_py:"))
+    if not spec or not str(spec.entry_point).startswith("ale_py"):
+        return None
+    game = str(spec.kwargs.get("game")).replace("_", "")
+    if spec.namespace != "ALE" and spec.name.removesuffix("NoFrameskip").lower() != game:
+        raise UsageError(f"env.id {env_id} is not one of ale-py's own ids; use its ALE/...-v5 id, with env.kwargs")
+    return spec.kwargs
 
 
 def settings(config: EnvConfig, registered: dict[str, Any]) -> dict[str, Any]:

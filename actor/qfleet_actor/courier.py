@@ -63,6 +63,6 @@ class Courier:
         block = self._outbox[0]
         if wait_s := self._writer.offer(block, self._connections.clients, self.admission):
             return min(wait_s, 1.0)
-        self._meter.count(sent_steps=block.steps, sent_bytes=block.nbytes, sent_blocks=1)
+        self._meter.count(sent_steps=block.steps)
         self._outbox.popleft()
         return 0.0

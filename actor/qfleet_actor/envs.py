@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
+import gymnasium as gym
 import numpy as np
 
 from qfleet_core.specs import Arrays
@@ -29,3 +30,9 @@ class Envs(Protocol):
         """`actions` count from 0. The arrays returned are never written to again."""
 
     def close(self) -> None: ...
+
+
+def registered_as(name: str) -> gym.envs.registration.EnvSpec | None:
+    """As in Gymnasium, an id with no version means the newest."""
+    versions = (spec for key, spec in gym.registry.items() if key.rpartition("-v")[0] == name)
+    return gym.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)

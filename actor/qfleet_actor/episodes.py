@@ -24,8 +24,6 @@ class Player:
     def __init__(self, config: Config, spec: EnvSpec, envs: int, rng: np.random.Generator) -> None:
         self._agent, self._cap = config.agent, config.eval.max_episode_steps
         self._envs = make_envs(config.env, spec, envs, rng, max_episode_steps=self._cap)
-        # An Atari game's cap counts frames, opening no-ops included, and nothing else truncates it.
-        self._capped_from = 0 if spec.frames_per_step else self._cap
 
     def play(self, predictor: Predictor, episodes: int, give_up_below: float = -np.inf) -> Playing:
         """Yields after each step, and returns the raw returns.
@@ -50,7 +48,7 @@ class Player:
             realised, weight = realised + weight * reward, weight * self._agent.gamma * ~terminal
             if step.final:
                 ended = step.terminated | step.truncated
-                capped = ~step.terminated & (length >= self._capped_from)
+                capped = ~step.terminated & (length >= self._cap)
                 for env in (ended & (played < quota)).nonzero()[0]:
                     finished.append((played[env], score[env], predicted[env], realised[env], capped[env]))
                 played += ended

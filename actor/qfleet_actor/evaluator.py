@@ -1,5 +1,6 @@
 """The evaluator: scores the newest weights, within its share of the CPU."""
 
+import functools
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -28,7 +29,9 @@ class Evaluator:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._config, self._source, self._clock = config, weights, clock
-        self._player = Player(config, spec, spread(config.eval.episodes), rng)
+        self._player_for = functools.partial(Player, config, spec, rng=rng)
+        self._players: dict[int, Player] = {}
+        self._player(config.eval.episodes)
         self._predictor = Predictor(config.network, spec)
         self._meter = Meter()
         self._results: deque[Evaluation] = deque()
@@ -37,6 +40,11 @@ class Evaluator:
         self._orders = Orders()
         self._leaving = self._done = False
         self._work = self._keep_scoring()
+
+    def _player(self, episodes: int) -> Player:
+        if (envs := spread(episodes)) not in self._players:
+            self._players[envs] = self._player_for(envs)
+        return self._players[envs]
 
     def follow(self, orders: Orders) -> None:
         self._orders = orders
@@ -72,11 +80,11 @@ class Evaluator:
     def _score(self, weights: Weights, mark: float | None) -> Generator[None, None, Evaluation]:
         settings = self._config.eval
         self._predictor.load(weights)
-        evaluation = yield from self._player.play(self._predictor, settings.episodes)
+        evaluation = yield from self._player(settings.episodes).play(self._predictor, settings.episodes)
         if mark is not None and evaluation.mean >= mark:
             # Of many small evaluations one will pass by luck, so the mark is judged on fresh episodes.
-            if settings.confirm_episodes:
-                evaluation = yield from self._player.play(self._predictor, settings.confirm_episodes, mark)
+            if fresh := settings.confirm_episodes:
+                evaluation = yield from self._player(fresh).play(self._predictor, fresh, mark)
             evaluation = replace(evaluation, reached_mark=evaluation.mean >= mark)
         if evaluation.reached_mark or evaluation.mean >= self._best:
             self._best, evaluation = evaluation.mean, replace(evaluation, weights=weights)
@@ -92,4 +100,5 @@ class Evaluator:
         return report
 
     def close(self) -> None:
-        self._player.close()
+        for player in self._players.values():
+            player.close()

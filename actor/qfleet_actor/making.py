@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from qfleet_actor import atari
-from qfleet_actor.envs import Envs
+from qfleet_actor.envs import Envs, registered_as
 from qfleet_actor.gym_envs import GymEnvs, MaskInInfo, observes_mask, spec_of
 from qfleet_core import references
 from qfleet_core.config import EnvConfig, WrapperConfig
@@ -40,22 +40,16 @@ def _suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
 def _source(env_id: str) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
     """The registration that an id stands for, or the class or function that it names."""
     where, _, name = env_id.rpartition(":")
-    if where and (hasattr(references.module_of(env_id), name) or (name.isidentifier() and not _registration(name))):
+    if where and (hasattr(references.module_of(env_id), name) or (name.isidentifier() and not registered_as(name))):
         return references.load(env_id)
     if name.endswith(".py"):
         raise UsageError(f"env.id {name} names a file but nothing in it; write {name}:Class")
     if name.startswith("MinAtar/") and name not in gym.registry:
         pkgutil.resolve_name("minatar.gym:register_envs")()
-    if not (registered := _registration(name)):
+    if not (registered := registered_as(name)):
         advice = _suggestion(name, gym.registry, "for an env of your own, write file.py:Class or module:Id")
         raise UsageError(f"env.id {env_id} is not a registered Gymnasium id; {advice}")
     return registered
-
-
-def _registration(name: str) -> gym.envs.registration.EnvSpec | None:
-    """As in Gymnasium, an id with no version means the newest."""
-    versions = (spec for key, spec in gym.registry.items() if key.rpartition("-v")[0] == name)
-    return gym.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
 def _wrapped(env: gym.Env, wrapper: WrapperConfig) -> gym.Env:

@@ -4,7 +4,8 @@ The arithmetic is that of OpenCV's INTER_AREA, so at 84x84 the frames equal thos
 """
 
 import numpy as np
-from numba import njit
+
+from qfleet_core.compiling import compiled
 
 
 def _areas(source: int, target: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -28,7 +29,7 @@ class Shrinker:
         _update(*self._arguments)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _update(screens: np.ndarray, pooled: np.ndarray, rows: tuple, columns: tuple, frame: np.ndarray) -> None:
     (row_shares, row_sources, row_targets), (column_shares, column_sources, column_targets) = rows, columns
     stale = np.zeros(frame.shape, np.bool_)

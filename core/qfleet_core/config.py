@@ -104,7 +104,7 @@ class ExplorationConfig(Section):
     kind: Literal["schedule", "ladder"] = "schedule"
     """schedule lowers one epsilon over time; ladder gives each env its own, as in Ape-X."""
     start: Fraction = 1.0
-    """Epsilon at the first env step."""
+    """Epsilon at the first env step. With pretraining on demonstrations, the default is exploration.end."""
     end: Fraction = 0.05
     """Epsilon once the schedule has run out."""
     env_steps: Count = 20_000
@@ -159,7 +159,7 @@ class LearnerConfig(Section):
     target_every: Count = 50
     """Learner steps between copies to the target network."""
     publish_every: Count = 8
-    """Learner steps between versions of the weights. Under a replay ratio, actors ask for each version."""
+    """Fewest learner steps between versions of the weights. Under a replay ratio, actors ask for each version."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """auto, cpu, cuda or cuda:N."""
     threads: Annotated[Count, Field(le=1024)] | Auto = "auto"

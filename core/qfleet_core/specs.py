@@ -77,6 +77,10 @@ class EnvSpec:
             fields[ACTION_MASK] = Field("bool", (self.actions,))
         return fields
 
+    def fits(self, other: "EnvSpec") -> bool:
+        """Whether weights and replay made for one also serve the other."""
+        return (self.fields, self.actions, self.first_action) == (other.fields, other.actions, other.first_action)
+
 
 def channel_axis(leaf: Leaf) -> int | None:
     """Where an image keeps its channels (0, or 2; -1 when it has no such axis). None for any other leaf."""

@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from qfleet_core.compiling import compiled
 from qfleet_core.layers import Conv, linear
 
 Pair = tuple[int, int]
@@ -105,7 +105,7 @@ def _distinct(
     return keys[:length], ids
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _label(
     words: np.ndarray, corners: np.ndarray, offsets: np.ndarray, kinds: np.ndarray, keys: np.ndarray, ids: np.ndarray
 ) -> int:
@@ -145,7 +145,7 @@ def _label(
     return count
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _differences(pixels: np.ndarray, grounds: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     out = np.empty((len(pixels), pixels.shape[1] - 4), np.float32)
     for row in range(len(out)):
@@ -172,7 +172,7 @@ class _SumOfRows(torch.autograd.Function):
         return table, None
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _gather(table: np.ndarray, index: np.ndarray, sums: np.ndarray) -> None:
     for row in range(len(index)):
         for i in range(sums.shape[1]):
@@ -184,7 +184,7 @@ def _gather(table: np.ndarray, index: np.ndarray, sums: np.ndarray) -> None:
                     sums[row, i] += table[entry, i]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _scatter(sums: np.ndarray, index: np.ndarray, table: np.ndarray) -> None:
     for row in range(len(index)):
         for part in range(index.shape[1]):

@@ -79,7 +79,6 @@ class Feeder:
             self._meter.count(unanswered_samples=1)
             return NO_SHARD_PAUSE_S
         if isinstance(sample, NotYet):
-            self._meter.count(refused_s=sample.retry_after_s)
             return sample.retry_after_s
         fetched = time.perf_counter()
         sample.block.decode(self._spec, slot.arrays)

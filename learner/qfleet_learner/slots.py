@@ -62,6 +62,7 @@ class CudaSlot(Slot):
         self._uploaded, self._used = torch.cuda.Event(), torch.cuda.Event(blocking=True)
 
     def upload(self) -> None:
+        torch.cuda.set_device(self._stream.device)  # each thread has a current device of its own
         with torch.cuda.stream(self._stream):
             for name, tensor in self.tensors.items():
                 tensor.copy_(self._host[name], non_blocking=True)

@@ -17,16 +17,17 @@ from qfleet_learner.optimizer import Optimizer, learning_rate
 STATISTICS = ("loss", "q", "td_error", "grad_norm")
 
 
+def gpu_named(name: str) -> torch.device:
+    if (index := int(name.partition(":")[2] or 0)) >= (count := torch.cuda.device_count()):
+        raise UsageError(f"learner.device is {name}, but torch sees {count} GPUs here; set it to auto or cpu")
+    return torch.device("cuda", index)
+
+
 def choose_device(name: str) -> torch.device:
     """The device, made current. torch is asked about GPUs only when one may be used."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    device = torch.device("cuda", int(name.partition(":")[2] or 0))
-    if device.index >= torch.cuda.device_count():
-        raise UsageError(
-            f"learner.device is {name}, but torch sees {torch.cuda.device_count()} GPUs; set it to auto or cpu"
-        )
-    torch.cuda.set_device(device)
+    torch.cuda.set_device(device := gpu_named(name))
     torch.backends.cudnn.benchmark = True
     return device
 

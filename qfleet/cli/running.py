@@ -44,8 +44,13 @@ def _run(run: RunDir, launch: "Launch", detach: bool) -> None:
     if detach:
         api.spawn(run, launch, detach=True)
         print(f"Running in the background. Follow it with: qfleet status {path} --watch", file=sys.stderr)
+        return
+    if "ray" in sys.modules and not launch.local:  # imported by the user's code, and so before its settings were made
+        with api.spawn(run, launch, detach=False) as spawned:
+            reason = spawned.wait().reason
     else:
-        print(f"{supervise(run, launch)}. Score it with: qfleet eval {path}", file=sys.stderr)
+        reason = supervise(run, launch)
+    print(f"{reason}. Score it with: qfleet eval {path}", file=sys.stderr)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-# One quick recipe for any Atari game or other images, with no GPU. Set env.id.
+# One quick recipe for any Atari game, with no GPU. Set env.id.
 env: {id: ALE/Breakout-v5}
 network: {name: compact}
 agent: {gamma: 0.97, n_step: 5, double: false, clip_rewards: true, terminal_on_life_loss: true}

@@ -64,7 +64,10 @@ class Client:
         try:
             return self._methods[name](request, timeout=self._timeout_s, metadata=self._metadata)
         except grpc.RpcError as error:
-            raise _ERRORS.get(error.code(), RuntimeError)(f"shard {self.address}: {error.details()}") from None
+            # A connection that breaks during a call can come back as UNKNOWN or INTERNAL.
+            is_cut = any(words in str(error.details()) for words in ("Stream removed", "RST_STREAM"))
+            kind = _ERRORS.get(error.code(), Unreachable if is_cut else RuntimeError)
+            raise kind(f"shard {self.address}: {error.details()}") from None
         except ValueError:
             if self._closed:
                 raise Unreachable(f"the connection to shard {self.address} is closed") from None

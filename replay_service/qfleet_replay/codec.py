@@ -8,9 +8,9 @@ decodes from a few hundred patches, and a shard can cut samples out without deco
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
+from qfleet_core.compiling import compiled
 from qfleet_replay.memory import address, copy, load16, load32, load64, store16, store64
 
 ALONE, KEY, ON_KEY, ON_PREVIOUS = range(4)
@@ -98,7 +98,7 @@ def gather(addresses: np.ndarray, references: np.ndarray, stack: int, max_bytes:
     return Pool(index, data, moved)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _write_patches(frame: np.ndarray, base: np.ndarray, out: int, scratch: np.ndarray) -> int:
     """Write at `out` what turns `base` into `frame`. Returns the size, at most about 1.25 frames."""
     size, difference = len(frame), scratch[0]
@@ -133,7 +133,7 @@ def _write_patches(frame: np.ndarray, base: np.ndarray, out: int, scratch: np.nd
     return int(payload - out + headers_end - header)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _write_alone(frame: np.ndarray, row: int, out: int, scratch: np.ndarray) -> int:
     size, source, above = len(frame), np.int64(frame.ctypes.data), scratch[2]
     copy(np.int64(above.ctypes.data) + row, source, size - row)
@@ -144,7 +144,7 @@ def _write_alone(frame: np.ndarray, row: int, out: int, scratch: np.ndarray) -> 
     return min(length, size)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _encode(frames: np.ndarray, row: int, index: np.ndarray, data: np.ndarray, scratch: np.ndarray) -> int:
     count, size = frames.shape
     out, key = np.int64(data.ctypes.data), frames[count - 1]  # the first frames may be a stack's zero padding
@@ -169,7 +169,7 @@ def _encode(frames: np.ndarray, row: int, index: np.ndarray, data: np.ndarray, s
     return used
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _apply_patches(payload: int, header: int, frame: int, size: int) -> bool:
     """False if the patches are malformed. Reads and writes at most PADDING bytes past either buffer."""
     position = word = last = 0
@@ -192,7 +192,7 @@ def _apply_patches(payload: int, header: int, frame: int, size: int) -> bool:
     return payload == header
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _read_alone(start: int, end: int, frame: int, zeros: int, size: int) -> bool:
     if end - start == size:
         copy(frame, start, size)
@@ -206,7 +206,7 @@ def _read_alone(start: int, end: int, frame: int, zeros: int, size: int) -> bool
     return True
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _decode(
     index: int, count: int, data: int, size: int, wanted: np.ndarray, targets: np.ndarray, scratch: np.ndarray
 ) -> bool:
@@ -232,7 +232,7 @@ def _decode(
     return True
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _plan(
     addresses: np.ndarray, references: np.ndarray, stack: int, moved: np.ndarray, spans: np.ndarray
 ) -> tuple[int, int, int]:
@@ -263,7 +263,7 @@ def _plan(
     return span_count, frames, size
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _copy_spans(addresses: np.ndarray, spans: np.ndarray, index: np.ndarray, data: np.ndarray) -> None:
     frames = used = 0
     for s in range(len(spans)):

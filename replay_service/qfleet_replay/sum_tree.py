@@ -1,7 +1,8 @@
 """Proportional sampling in logarithmic time."""
 
 import numpy as np
-from numba import njit
+
+from qfleet_core.compiling import compiled
 
 
 class SumTree:
@@ -26,7 +27,7 @@ class SumTree:
         return _find(self._nodes, fractions * self.total) - self._size
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _set(nodes: np.ndarray, leaves: np.ndarray, weights: np.ndarray) -> None:
     for i in range(len(leaves)):
         nodes[leaves[i]] = weights[i]
@@ -40,7 +41,7 @@ def _set(nodes: np.ndarray, leaves: np.ndarray, weights: np.ndarray) -> None:
                 nodes[node] = nodes[2 * node] + nodes[2 * node + 1]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _find(nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
     size = len(nodes) // 2
     found = np.ones(len(targets), np.int64)

@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import replace
 
 import numpy as np
-from numba import njit
 
+from qfleet_core.compiling import compiled
 from qfleet_core.specs import Field, ReplaySpec
 from qfleet_replay import codec
 from qfleet_replay.blocks import MAX_MESSAGE_BYTES, Block
@@ -111,7 +111,7 @@ def _take(addresses: np.ndarray, rows: np.ndarray, field: Field) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _copy_rows(out: int, sources: np.ndarray, size: int) -> None:
     for i in range(len(sources)):
         copy(out + i * size, sources[i], size)

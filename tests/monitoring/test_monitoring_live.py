@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 from commands import QFLEET, metrics, poll
 from qfleet import Run
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.ray
 DEPLOY = Path(__file__).parents[2] / "deploy/monitoring"
 HTML = "<img src=x onerror=alert(1)>"
 needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus")

@@ -66,7 +66,7 @@ def hosts_of(members):
     return sorted(member["host"] for member in members)
 
 
-@pytest.mark.slow
+@pytest.mark.ray
 @pytest.mark.timeout(600)
 @needs_namespaces
 @pytest.mark.long

@@ -18,7 +18,7 @@ from qfleet import Run, UsageError
 from qfleet.storage import checkpoints
 from qfleet.storage.rundir import RunDir
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.ray, pytest.mark.timeout(600)]
 ENVS = Path(__file__).with_name("faulty_envs.py")
 ENDLESS = "stop.eval_return=null", "stop.env_steps=1e9"
 
@@ -223,4 +223,15 @@ def test_large_weights_and_batches_travel_and_the_step_budget_holds(session):
     assert status.replay_size == status.env_steps
     assert status.learner_steps and status.eval_return  # so the weights reached the evaluator
     assert sum(array.nbytes for array in checkpoints.load(RunDir(session.run)).weights().arrays.values()) > 10**7
+    assert session.left_nothing()
+
+
+@pytest.mark.long
+def test_an_env_whose_file_imports_ray_trains(session, tmp_path):
+    (tmp_path / "ported.py").write_text("import ray\nfrom gymnasium.envs.classic_control import CartPoleEnv")
+    supervisor = session.train(
+        f"env.id={tmp_path}/ported.py:CartPoleEnv", "stop.learner_steps=20", "eval.max_episode_steps=50"
+    )
+    assert supervisor.wait(120) == 0, session.output()
+    assert "Reached stop.learner_steps 20" in session.output()
     assert session.left_nothing()

@@ -23,7 +23,6 @@ SMALL = {"actors.count": 1, "actors.envs_per_actor": 4, "replay.shards": 1, "rep
 
 def configure(env, overrides=None):
     """The defaults, not a preset, so that tuning a preset changes no test."""
-    torch.set_num_threads(1)
     env = env if "-v" in env else f"{TOYS}:{env}"
     config = settings.load({"env.id": env} | SMALL, overrides)
     return config, describe_env(config.env)[1]

@@ -114,7 +114,7 @@ def test_one_lucky_evaluation_does_not_reach_the_mark():
     assert (last.reached_mark, len(last.returns), last.weights.version) == (True, 50, last.version)
 
 
-@pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0.0)])
+@pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Pong-v5", 0.25), ("ALE/Pong", 0.25), ("PongNoFrameskip-v4", 0.0)])
 def test_frame_skip_and_stickiness_are_applied_once_and_recorded(env_id, sticky):
     env, spec = describe_env(EnvConfig(id=env_id))
     assert (env.kwargs["frameskip"], env.kwargs["repeat_action_probability"]) == (4, sticky)
@@ -123,7 +123,7 @@ def test_frame_skip_and_stickiness_are_applied_once_and_recorded(env_id, sticky)
     )
     envs.reset()
     steps = next(n for n in range(1, 999) if envs.step(np.zeros(1, int)).truncated[0])
-    assert steps in (49, 50)  # 200 frames, less the reset's FIRE
+    assert steps == 50
 
 
 def test_an_id_with_a_random_frame_skip_is_refused():

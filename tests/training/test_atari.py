@@ -1,10 +1,12 @@
 """qfleet's Atari preprocessing against ale-py's own vector env."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
 
-from qfleet_actor.atari import DEFAULTS, AtariEnvs
+from qfleet_actor.atari import DEFAULTS, AtariEnvs, registration
+from qfleet_core.errors import UsageError
 
 
 @pytest.mark.parametrize(
@@ -39,3 +41,12 @@ def test_games_open_with_up_to_29_frames_of_waiting():
         game.reset()
         waits.add(game.ale.getEpisodeFrameNumber())
     assert len(waits) > 20 and waits <= set(range(1, 30))
+
+
+def test_a_game_under_an_id_of_the_users_is_refused(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("My-v0", "ale_py.env:AtariEnv", kwargs={"game": "pong", "mode": 1})
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    with pytest.raises(UsageError, match="not one of ale-py's own ids"):
+        registration(spec.id)
+    stock = [name for name, other in gym.registry.items() if "ale_py" in str(other.entry_point) and other is not spec]
+    assert len(stock) > 200 and all(map(registration, stock))

@@ -18,7 +18,6 @@ def run_script(monkeypatch, name, *arguments):
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
 
 
-@pytest.mark.slow
 def test_the_inventory_policy_beats_the_best_base_stock_rule(tmp_path, capsys, monkeypatch):
     """On a shorter horizon, which needs fewer steps. The env raises on an illegal order, in training and scoring."""
     shorter = {
@@ -33,7 +32,6 @@ def test_the_inventory_policy_beats_the_best_base_stock_rule(tmp_path, capsys, m
     assert learned > rule > 0
 
 
-@pytest.mark.slow
 def test_the_mouse_learns_the_values_that_value_iteration_gives(tmp_path, monkeypatch):
     run = trained(tmp_path, EXAMPLES / "maze.yaml", QUIET | {"eval.episodes": 0})
     maze, policy = references.load(f"{EXAMPLES}/maze.py:Maze")(), qfleet.load_policy(run)

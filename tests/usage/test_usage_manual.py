@@ -46,7 +46,6 @@ def folder(tmp_path, monkeypatch, cartpole_run):
     return tmp_path
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_the_commands_work(page, folder, capsys):
     for line in commands(page):

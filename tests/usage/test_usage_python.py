@@ -68,7 +68,7 @@ qfleet.train(env="Walk-v0", network=Net, run_dir="run", overrides={BRIEF}, local
     assert settings.load("run/config.yaml").env.id == f"{folder}/run/code/captured.py:Walk"
 
 
-@pytest.mark.slow
+@pytest.mark.ray
 def test_a_guarded_script_that_has_started_ray_trains_among_files_with_clashing_names(folder):
     overrides = BRIEF | {"actors.count": 1, "stop.env_steps": None, "stop.learner_steps": 5}
     (folder / "actor.py").write_text("PRIZE = 4.0")

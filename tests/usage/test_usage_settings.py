@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from usage_kit import ENVS, EXAMPLES, command, prepared
 
-from qfleet import config_docs, presets, settings
+from qfleet import config_docs, preflight, presets, settings
 from qfleet.storage import checkpoints
 from qfleet_actor.making import describe_env
 
@@ -136,3 +136,24 @@ def test_the_manual_lists_todays_settings():
     page = (EXAMPLES.parent / "docs/configuration.md").read_text(encoding="utf-8")
     assert page == config_docs.refreshed(page), "run: python -m qfleet.config_docs docs/configuration.md"
     assert all(f"| `{key}` |" in page for key in settings.KEYS)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "preset", "clipped"),
+    [("CartPole-v1", "classic", False), ("MinAtar/Breakout-v1", "images", False), ("ALE/Pong-v5", "atari-cpu", True)],
+)
+def test_with_no_preset_only_ataris_rewards_are_clipped(env_id, preset, clipped):
+    config = preflight.load_config({"env.id": env_id}, None)
+    assert (config.preset, config.agent.clip_rewards) == (preset, clipped)
+
+
+def test_pretrained_actors_do_not_start_at_random_unless_asked_to():
+    demos = {"demos": {"path": "log.npz", "pretrain_steps": 10}}
+    assert settings.load("classic", demos).exploration.start == 0.02
+    assert settings.load("classic", demos | {"exploration.start": 1}).exploration.start == 1
+
+
+def test_a_gpu_cannot_be_picked_by_number_on_a_cluster(capsys):
+    assert (
+        "Ray picks the GPU" in command(capsys, "check", "classic", "learner.device=cuda:1", "--cluster", expect=2).err
+    )

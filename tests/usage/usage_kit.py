@@ -18,7 +18,12 @@ from qfleet_core.records import Version, Weights
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ENVS = Path(__file__).with_name("usage_envs.py")
-QUIET = {"monitoring.dashboard": False, "monitoring.tensorboard": False, "checkpoint.replay": False}
+QUIET = {
+    "monitoring.dashboard": False,
+    "monitoring.tensorboard": False,
+    "checkpoint.replay": False,
+    "learner.threads": 1,
+}
 BRIEF = QUIET | {
     "replay.min_size": 64,
     "replay.samples_per_insert": 8,
