@@ -154,6 +154,4 @@ def test_pretrained_actors_do_not_start_at_random_unless_asked_to():
 
 
 def test_a_gpu_cannot_be_picked_by_number_on_a_cluster(capsys):
-    assert (
-        "Ray picks the GPU" in command(capsys, "check", "classic", "learner.device=cuda:1", "--cluster", expect=2).err
-    )
+    assert "Ray picks the GPU" in command(capsys, "check", "classic", "learner.device=cuda:1", "--cluster", expect=2)
