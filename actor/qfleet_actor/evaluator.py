@@ -1,6 +1,7 @@
 """The evaluator: scores the newest weights, within its share of the CPU."""
 
 import functools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -14,6 +15,8 @@ from qfleet_core.meter import Meter
 from qfleet_core.predictor import Predictor
 from qfleet_core.records import Evaluation, Orders, Report, Version, Weights, WeightSource
 from qfleet_core.specs import EnvSpec
+
+FEWEST_BEFORE_CONFIRMING = 3
 
 
 class Evaluator:
@@ -80,7 +83,11 @@ class Evaluator:
     def _score(self, weights: Weights, mark: float | None) -> Generator[None, None, Evaluation]:
         settings = self._config.eval
         self._predictor.load(weights)
-        evaluation = yield from self._player(settings.episodes).play(self._predictor, settings.episodes)
+        # Confirming is dear, so one or two lucky episodes do not start it.
+        for _ in range(math.ceil(FEWEST_BEFORE_CONFIRMING / settings.episodes)):
+            evaluation = yield from self._player(settings.episodes).play(self._predictor, settings.episodes)
+            if mark is None or evaluation.mean < mark:
+                break
         if mark is not None and evaluation.mean >= mark:
             # Of many small evaluations one will pass by luck, so the mark is judged on fresh episodes.
             if fresh := settings.confirm_episodes:
