@@ -50,11 +50,6 @@ def atari(scratch: Path) -> Iterator[Trial]:
         yield Trial(f"{game}-v5", "atari-cpu", {"env.id": f"ALE/{game}-v5", "stop.seconds": 600}, episodes=16)
 
 
-def precision(scratch: Path) -> Iterator[Trial]:
-    for name in "float32", "bfloat16":
-        yield Trial(f"pong, {name}", "pong", {"stop.seconds": 600, "network.precision": name}, episodes=0)
-
-
 def actors(scratch: Path) -> Iterator[Trial]:
     task = {"env.id": "Acrobot-v1", "eval.episodes": 0} | until(None, 60_000)
     yield Trial("--local", "classic", task, flags=("--local",))
@@ -137,7 +132,7 @@ def measure(trial: Trial, seed: int, flags: list[str]) -> compare.Figures:
 
 
 def main() -> None:
-    studies = [cartpole, pong, atari, precision, actors, tabular, memory, papers, demonstrations, offline]
+    studies = [cartpole, pong, atari, actors, tabular, memory, papers, demonstrations, offline]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=[study.__name__ for study in studies])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])

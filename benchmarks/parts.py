@@ -10,6 +10,7 @@ from ale_py.vector_env import AtariVectorEnv
 from benchmarks import compare, jobs
 from benchmarks.recordings import GAMES
 from benchmarks.rigs import Rig, rate, rig
+from qfleet_actor.making import make_envs
 
 ENVS = 16
 AGENTS = {
@@ -32,11 +33,19 @@ def bare_env(game: str, seconds: float) -> float:
         return rate(lambda: len(envs.step(rng.integers(envs.single_action_space.n, size=ENVS))[1]), seconds)
 
 
+def own_env(parts: Rig, seconds: float) -> float:
+    rng = np.random.default_rng(0)
+    with closing(make_envs(parts.config.env, parts.spec, ENVS, rng)) as envs:
+        envs.reset()
+        return rate(lambda: len(envs.step(rng.integers(parts.spec.actions, size=ENVS)).reward), seconds)
+
+
 def ceilings(game: str, parts: Rig, seconds: float) -> compare.Figures:
     env, actor = bare_env(game, seconds), parts.actor_steps_per_s(seconds)
     bare, fed = parts.bare_samples_per_s(seconds), parts.fed_samples_per_s(seconds)
     return {
         "env": env,
+        "own": own_env(parts, seconds),
         "actor": actor,
         "acting": 100 * actor / env,
         "bare": bare,
@@ -54,7 +63,7 @@ def roles(args: argparse.Namespace) -> None:
                 rows |= compare.alternate(
                     {f"{game}, {network}": partial(ceilings, game, parts, args.seconds)}, args.runs
                 )
-    columns = {"env": "bare env, steps/s", "actor": "actor", "acting": "%"}
+    columns = {"env": "ale-py's vector env, steps/s", "own": "qfleet's", "actor": "actor", "acting": "% of ale-py's"}
     print(compare.table(rows, columns | {"bare": "bare update, samples/s", "fed": "fed", "feeding": "%"}), end="\n\n")
 
 

@@ -5,8 +5,11 @@ import json
 from functools import partial
 from typing import Any
 
+import torch
+
 from benchmarks import compare, jobs
 from benchmarks.recordings import GAMES, WORK
+from qfleet_core.networks import has_native_bfloat16
 
 BATCH_SIZE = 256
 # What the scripts in benchmarks/peers are set to.
@@ -17,6 +20,7 @@ SHARED = {
     "learner.batch_size": BATCH_SIZE,
     "learner.learning_rate": 1e-4,
     "learner.final_learning_rate": None,
+    "learner.publish_every": 8,
     "agent.loss": "huber",
     "eval.episodes": 0,
     "stop": {"env_steps": None, "eval_return": None},
@@ -62,7 +66,7 @@ def main() -> None:
                 continue
             for peer in args.peers:
                 entries = {"qfleet": NATURE | (PLAIN if peer == "SB3" else APE_X)}
-                if args.float32:
+                if args.float32 and has_native_bfloat16(torch.device("cpu")):
                     entries["qfleet, float32"] = entries["qfleet"] | {"network.precision": "float32"}
                 race(f"ALE/{game}-v5", ratio, peer, entries, args)
 
