@@ -32,11 +32,11 @@ class Peer(NamedTuple):
     isolated: bool
 
 
-REQUIREMENTS = {"peers": "requirements.txt", "reverb": "requirements-reverb.txt"}
+REQUIREMENTS = {"peers": "requirements.txt", "replay": "requirements-replay.txt"}
 # Ray queries cloud metadata addresses, and Reverb listens on every interface, so neither gets a network.
 PEERS = {
-    "cpprb_replay": Peer("peers", isolated=False),
-    "reverb_replay": Peer("reverb", isolated=True),
+    "cpprb_replay": Peer("replay", isolated=False),
+    "reverb_replay": Peer("replay", isolated=True),
     "rllib_dqn": Peer("peers", isolated=True),
     "sb3_dqn": Peer("peers", isolated=False),
     "sb3_zoo": Peer("peers", isolated=False),
@@ -91,9 +91,9 @@ def _python(venv: str) -> str:
     directory, requirements = HERE / ".venvs" / venv, HERE / "peers" / REQUIREMENTS[venv]
     python, installed = directory / "bin" / "python", directory / "installed.txt"
     if not installed.exists() or installed.read_text() != requirements.read_text():
-        base = sys.executable if venv != "reverb" or sys.version_info < (3, 12) else shutil.which("python3.11")
+        base = shutil.which("python3.11") if venv == "replay" else sys.executable
         if not base:
-            sys.exit("Reverb has no build for Python 3.12 or later; put python3.11 on the PATH")
+            sys.exit("Reverb and cpprb have no build for today's Python; put python3.11 on the PATH")
         print(f"installing {requirements.name} into {directory}", file=sys.stderr, flush=True)
         for command in (
             [base, "-m", "venv", "--clear", directory],

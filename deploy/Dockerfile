@@ -1,5 +1,5 @@
 # One image for every node. From the repository's root: docker build -f deploy/Dockerfile -t qfleet .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's health probes call wget.
 RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*

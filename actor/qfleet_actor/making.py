@@ -119,7 +119,8 @@ def cause_of(error: Exception) -> str:
     """One line on why an env failed, which names the extra to install where that is the reason."""
     missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
     extra = next((name for module, name in EXTRAS.items() if missing and module in str(error)), None)
-    return f"it needs an extra: pip install 'qfleet[{extra}]'" if extra else references.explain(error)
+    tools = ", with swig and g++ installed" if extra == "box2d" else ""
+    return f"it needs an extra: pip install 'qfleet[{extra}]'{tools}" if extra else references.explain(error)
 
 
 def make_envs(

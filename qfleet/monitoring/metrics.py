@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from qfleet.monitoring.numbers import Unit, ratio
 
@@ -19,7 +19,7 @@ PHASES = ("env", "inference", "encoding", "copy", "update", "publish", "waiting"
 
 
 @dataclass(frozen=True)
-class Metric(Generic[T]):
+class Metric[T]:
     name: str
     title: str
     unit: Unit
@@ -37,7 +37,7 @@ class Metric(Generic[T]):
         return {key.removeprefix(prefix): value for key, value in measured.items() if key.startswith(prefix)}
 
 
-def measure(metrics: Iterable[Metric[T]], source: T) -> dict[str, Any]:
+def measure[T](metrics: Iterable[Metric[T]], source: T) -> dict[str, Any]:
     measured: dict[str, Any] = {}
     for metric in metrics:
         value = metric.read(source)

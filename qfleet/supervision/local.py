@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from qfleet.supervision import roles
 from qfleet.supervision.fleet import Pulse
@@ -11,12 +11,11 @@ from qfleet_core.records import Kind, LearnerState, Orders, Version, Weights
 from qfleet_replay.client import Connections
 from qfleet_replay.shard import Shard
 
-T = TypeVar("T")
 ROUNDS = 8
 EVALUATOR_STEPS = 256
 
 
-def _completed(value: T) -> Future[T]:
+def _completed[T](value: T) -> Future[T]:
     future: Future[T] = Future()
     future.set_result(value)
     return future

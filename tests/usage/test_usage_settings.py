@@ -47,11 +47,11 @@ def test_no_is_false_for_a_flag_and_a_word_otherwise():
 
 
 def test_kwargs_come_back_unchanged_from_a_run_directory(tmp_path):
-    given = {"env.id": "LunarLander-v3", "env.kwargs": {"wind_power": math.inf, "gravity": np.float32(-9)}}
-    with pytest.warns(UserWarning, match="wind_power"):
-        run, _ = prepared(tmp_path, given)
+    given = {"env.id": "FrozenLake-v1", "env.kwargs": {"reward_schedule": [1, 0, 0], "success_rate": np.float32(0.5)}}
+    run, _ = prepared(tmp_path, given | {"env.wrappers": [{"name": "ClipReward", "kwargs": {"max_reward": math.inf}}]})
     for config in settings.load(run.config_file), checkpoints.load(run).config:
-        assert config.env.kwargs == {"wind_power": math.inf, "gravity": -9}
+        assert config.env.kwargs == {"reward_schedule": [1, 0, 0], "success_rate": 0.5}
+        assert config.env.wrappers[0].kwargs == {"max_reward": math.inf}
 
 
 def test_paths_are_relative_to_the_file_that_names_them(tmp_path):
