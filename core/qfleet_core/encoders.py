@@ -146,6 +146,7 @@ class Image(Encoder):
 
         tiles = Tiles.of_patches(self._padded(x).contiguous(), self.background)
         for index, layer in enumerate(self.layers):
+            assert isinstance(layer, Conv)
             if not (after := tiles.convolved(layer, None if index else self.scale, WORTH_TILING[dtype])):
                 return tiles.dense(), index
             tiles = after

@@ -95,7 +95,7 @@ class BuiltIn(QNetwork):
         hidden = widths[-1] if widths else None
         outputs = Outputs(config, width, hidden, spec.actions, normalised=normalised, halves=halves)
         self.head = head_for(config, outputs, width)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def features(self, observation: Observation) -> Tensor:
         features = [encoder(observation[name], self.dtype) for name, encoder in self.inputs.items()]
