@@ -29,6 +29,8 @@ SURVEY_EVERY_S = 2.0
 WORKER_START_S = 20.0
 """A starting worker holds its resources, so until this has passed, a full cluster may be full of the role itself."""
 LAST_OUTPUT_BYTES, LAST_OUTPUT_LINES = 1 << 16, 25
+NOISE = "Extension modules:", "Current thread's C stack", "  Binary file", "  <truncated rest"
+"""What follows the Python stack in a crash report, and would push it out of view."""
 
 
 @dataclass(eq=False)
@@ -60,7 +62,7 @@ class RayHandle:
                 lines = file.read().decode(errors="replace").splitlines()
         except OSError:
             return "(in Ray's worker logs on that node)"
-        telling = [line[:300] for line in lines if line and not line.startswith("Extension modules:")]
+        telling = [line[:300] for line in lines if line and not line.startswith(NOISE)]
         return "\n".join(telling[-LAST_OUTPUT_LINES:])
 
     def kill(self) -> None:
