@@ -36,7 +36,7 @@ class Learner:
         self._meter = Meter()
         self._feed = Feed(config, spec, self._device, connections, self._meter, rng, threaded=threaded)
         shares_cores = threaded and config.learner.threads == "auto" and self._device.type == "cpu"
-        self._threads = ThreadShare(torch.get_num_threads()) if shares_cores else None
+        self._threads = ThreadShare(config, self._update) if shares_cores else None
         self._orders, self._done = Orders(), False
         self._demos, self._pretraining = config.demos, bool(config.demos.path) and not config.offline
         self._live = self._update.online.state_dict()

@@ -1,6 +1,7 @@
 """One gradient step, and all the state that the next one depends on."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -32,6 +33,12 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def _compute_alone() -> None:
+    """Both settings are each thread's own."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+
+
 class Update:
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
         self._config = config
@@ -39,6 +46,9 @@ class Update:
         self.target = build_network(config.network, spec, device).freeze(noisy=True)
         self._optimizer = Optimizer(config.learner, self.online, device)
         self.learner_steps = 0
+        self.in_halves = False
+        """Give half of each batch to a second thread. Only for networks whose forward pass changes no state."""
+        self._helper = ThreadPoolExecutor(1, "half", _compute_alone)
         # A user's network may branch on values, which a graph would freeze.
         capturable = device.type == "cuda" and config.network.name in BUILT_IN_NETWORKS
         self._descend: Callable[[Tensors], Tensor] = Graphed(self._gradient_step) if capturable else self._gradient_step
@@ -54,11 +64,20 @@ class Update:
         return self._descend(tensors)
 
     def _gradient_step(self, tensors: Tensors) -> Tensor:
+        size = len(tensors[WEIGHT])
+        if self.in_halves:
+            first, second = ({name: t.chunk(2)[half] for name, t in tensors.items()} for half in (0, 1))
+            other = self._helper.submit(self._add_gradients, second, size)
+            rows = torch.cat([self._add_gradients(first, size), other.result()], dim=1)
+        else:
+            rows = self._add_gradients(tensors, size)
+        return torch.cat([rows[2], rows.mean(dim=1), self._optimizer.step().unsqueeze(0)])
+
+    def _add_gradients(self, tensors: Tensors, batch_size: int) -> Tensor:
+        """Returns each item's loss, value and priority, as [3, N]."""
         losses = losses_of(self._config, self.online, self.target, tensors)
-        (losses.loss * tensors[WEIGHT]).mean().backward()
-        norm = self._optimizer.step()
-        means = torch.stack([losses.loss.detach(), losses.q_taken, losses.priority]).mean(dim=1)
-        return torch.cat([losses.priority, means, norm.unsqueeze(0)])
+        (losses.loss @ tensors[WEIGHT] / batch_size).backward()
+        return torch.stack([losses.loss.detach(), losses.q_taken, losses.priority])
 
     def _tensors(self) -> Tensors:
         parts = {"online": self.online.state_dict(), "target": self.target.state_dict()}

@@ -83,6 +83,17 @@ def test_the_bfloat16_update_agrees_with_a_plain_float32_one(device, pong):
     torch.testing.assert_close(fast, plain, atol=0.01, rtol=0.02)
 
 
+def test_an_update_in_halves_equals_a_whole_one(pong):
+    config, spec = configure("ALE/Pong-v5", PLAIN | {"network": {"name": "compact", "precision": "float32"}})
+    batch, results = {name: tensor[:21] for name, tensor in pong.items()} | {WEIGHT: torch.linspace(0.1, 1, 21)}, []
+    for in_halves in False, True:
+        torch.manual_seed(0)
+        update = Update(config, spec, CPU)
+        update.in_halves = in_halves
+        results.append([update(batch) for _ in range(3)])
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
 def test_the_nature_network_is_the_papers(pong):
     config, spec = configure("ALE/Pong-v5", {"network": {"name": "nature", "precision": "float32"}})
     encoder, frames = build_network(config.network, spec).encoders[0], pong["observation:observation"][:4]
