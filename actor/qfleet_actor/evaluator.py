@@ -39,7 +39,7 @@ class Evaluator:
         self._meter = Meter()
         self._results: deque[Evaluation] = deque()
         self._scored: Version | None = None
-        self._best = -np.inf
+        self._best, self._rested_at = -np.inf, 0.0
         self._orders = Orders()
         self._leaving = self._done = False
         self._work = self._keep_scoring()
@@ -63,12 +63,10 @@ class Evaluator:
         """Yields None after an env step, and False when there is nothing to do."""
         while True:
             if weights := self._source(self._scored):
-                started = self._clock()
                 evaluation = yield from self._score(weights, self._config.stop.eval_return)
                 if evaluation.reached_mark:
                     return
-                rested = started + (self._clock() - started) / self._config.eval.cpu_share
-                while self._clock() < rested:
+                while self._clock() < self._rested_at:
                     yield False
             yield False
 
@@ -81,13 +79,15 @@ class Evaluator:
         self._done = True
 
     def _score(self, weights: Weights, mark: float | None) -> Generator[None, None, Evaluation]:
-        settings = self._config.eval
+        settings, started = self._config.eval, self._clock()
         self._predictor.load(weights)
         # Confirming is dear, so one or two lucky episodes do not start it.
         for _ in range(math.ceil(FEWEST_BEFORE_CONFIRMING / settings.episodes)):
             evaluation = yield from self._player(settings.episodes).play(self._predictor, settings.episodes)
             if mark is None or evaluation.mean < mark:
                 break
+        # Confirming earns no rest: after a near miss, the next weights may well reach the mark.
+        self._rested_at = started + (self._clock() - started) / settings.cpu_share
         if mark is not None and evaluation.mean >= mark:
             # Of many small evaluations one will pass by luck, so the mark is judged on fresh episodes.
             if fresh := settings.confirm_episodes:

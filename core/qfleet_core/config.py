@@ -172,7 +172,7 @@ class EvalConfig(Section):
     confirm_episodes: Annotated[Whole, Field(ge=0, le=100_000)] = 50
     """Fresh episodes that must also reach stop.eval_return before the run stops."""
     cpu_share: Annotated[Positive, Field(le=1)] = 0.15
-    """The share of one core that evaluation may use."""
+    """The share of one core that evaluation may use, besides confirming stop.eval_return."""
     max_episode_steps: Count = 27_000
     """An episode that lasts longer is cut and scored as it stands."""
 

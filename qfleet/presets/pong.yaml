@@ -5,6 +5,13 @@ agent: {gamma: 0.97, n_step: 8, clip_rewards: true}
 exploration: {end: 0.01, env_steps: 30_000}
 actors: {count: 1, envs_per_actor: 32}
 replay: {capacity: 200_000, min_size: 6000, samples_per_insert: 4, first_priority: 1.7}
-learner: {batch_size: 128, learning_rate: 1e-3, optimizer_epsilon: 5e-6, target_every: 100, publish_every: 2}
+learner:
+  batch_size: 128
+  learning_rate: 1e-3
+  final_learning_rate: 4e-4
+  decay_steps: 10_000
+  optimizer_epsilon: 5e-6
+  target_every: 100
+  publish_every: 2
 eval: {episodes: 1, confirm_episodes: 20, cpu_share: 0.25}
 stop: {env_steps: 2e6, eval_return: 18}
