@@ -95,7 +95,8 @@ def _recorded(scratch: Path, env: str, teacher: str, episodes: int, epsilon: flo
 
 def demonstrations(scratch: Path) -> Iterator[Trial]:
     demos, goal = _recorded(scratch, "MountainCar-v0", "mountain_car", 20, 0), until(-120, 600_000)
-    yield Trial("MountainCar, 20 demonstrations", "classic", demos | goal | {"demos.pretrain_steps": 1000})
+    pretraining = {"demos.pretrain_steps": 1000, "exploration.start": 1}  # both trials explore alike
+    yield Trial("MountainCar, 20 demonstrations", "classic", demos | goal | pretraining)
     yield Trial("MountainCar, none", "classic", {"env.id": "MountainCar-v0"} | goal)
 
 

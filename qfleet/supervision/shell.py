@@ -60,8 +60,9 @@ class Shell:
                 self._janitor = Janitor()
                 config = shipping.unpack(code, ray.get, self._janitor.folder, assignment.config)
                 assignment = replace(assignment, config=config)
-            if assignment.kind == "actor":
-                os.nice(10)  # where roles share cores, everything else waits on the learner and the shards
+            # Under a ratio, actors wait on the learner anyway. With none, the learner would starve them of CPU.
+            if assignment.kind == "actor" and assignment.config.replay.samples_per_insert:
+                os.nice(10)
             wiring = Wiring(Connections(self._access), self._pull, self._serve, time.monotonic, threaded=True)
             role = roles.build(assignment, wiring)
             self._step_began, self._role = time.monotonic(), role
