@@ -70,7 +70,7 @@ def atari() -> None:
             panel.plot(DOPAMINE_FRAMES, returns, marker=".", color=colour, label=f"Dopamine {name}")
         panel.set(title=game, xlabel="million frames", xlim=(0, None))
     panels[0].set_ylabel("exploring return")
-    panels[0].legend(frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3)
     figure.savefig(IMAGES / "atari.png")
 
 
