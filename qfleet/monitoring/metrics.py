@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from qfleet.monitoring.numbers import Unit, ratio
 
 if TYPE_CHECKING:
     from qfleet.monitoring.window import Node, Span, Window
 
-T = TypeVar("T")
 ROLES = ("actor", "shard", "learner", "evaluator")
 PHASES = ("env", "inference", "encoding", "copy", "update", "publish", "waiting", "idle")
 """The order in which views list them."""
