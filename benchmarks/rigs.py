@@ -87,7 +87,7 @@ class Rig:
 
         with closing(Actor(self.config, self.spec, index=0, weights=newer, **self._wiring())) as actor:
             actor.follow(Orders(shards=self._orders.shards, learner_steps=1, env_steps=10**9))
-            return rate(lambda: actor.step() * self.config.actors.envs_per_actor, seconds)
+            return rate(lambda: actor.step() * sizing.envs_per_actor(self.config), seconds)
 
     def bare_samples_per_s(self, seconds: float) -> float:
         device = choose_device(self.config.learner.device)

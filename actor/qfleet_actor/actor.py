@@ -34,7 +34,7 @@ class Actor:
     ) -> None:
         self._config, self._spec, self._index, self._rng = config, spec, index, rng
         self._connections, self._meter = connections, Meter()
-        count = config.actors.envs_per_actor
+        count = sizing.envs_per_actor(config)
         self._envs = make_envs(config.env, spec, count, rng, meter=self._meter)
         torch.manual_seed(int(rng.integers(2**63)))
         self._predictor = Predictor(config.network, spec, noisy=True)

@@ -118,8 +118,8 @@ class ExplorationConfig(Section):
 class ActorsConfig(Section):
     count: Annotated[Whole, Field(ge=0, le=MAX_ACTORS)] | Auto = "auto"
     """Actor processes. Can be edited in RUN/config.yaml while the run is live. 0 learns offline from demos."""
-    envs_per_actor: Annotated[Count, Field(le=4096)] = 16
-    """Envs that each actor steps together."""
+    envs_per_actor: Annotated[Count, Field(le=4096)] | Auto = "auto"
+    """Envs that each actor steps together. auto is 16, or fewer if a replay ratio needs fewer from so many actors."""
 
 
 class ReplayConfig(Section):

@@ -2,10 +2,11 @@
 
 import math
 
-from qfleet_core.config import Config
+from qfleet_core.config import IMAGE_NETWORKS, Config
 from qfleet_core.items import context, period, replay_spec
 from qfleet_core.specs import EnvSpec
 
+USUAL_ENVS, FEWEST_IMAGE_ENVS = 16, 8
 LONGEST_BLOCK = 64
 BLOCK_BYTES = 16 << 20
 LAG_UPDATES, LAG_VERSIONS = 32, 4
@@ -15,7 +16,7 @@ THREADED_PRODUCT = 1 << 26
 
 
 def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
-    """The config with numbers in place of `auto` for actors and shards.
+    """The config with numbers in place of `auto` for actors, their envs and shards.
 
     With `shared`, the roles may share cores, and a small machine runs an actor on each.
     """
@@ -26,8 +27,27 @@ def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
     count = config.actors.count
     if count == "auto":
         count = cores if shared and cores <= 2 else max(1, min(cores - shards - 1, cores * 3 // 4))
-    actors = config.actors.model_copy(update={"count": count})
+    actors = config.actors.model_copy(update={"count": count, "envs_per_actor": _envs_for(config, count)})
     return config.model_copy(update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})})
+
+
+def envs_per_actor(config: Config) -> int:
+    """The most that it can be, until the counts are settled."""
+    return _envs_for(config, 1)
+
+
+def _envs_for(config: Config, actor_count: int) -> int:
+    """Under a ratio, the actors share one env for each env step that an update pays for.
+
+    More envs would bring no more steps, and each would get less far into its episode by any update, which slows
+    learning. Image networks need a batch to be efficient.
+    """
+    if config.actors.envs_per_actor != "auto":
+        return config.actors.envs_per_actor
+    if not (ratio := config.replay.samples_per_insert):
+        return USUAL_ENVS
+    share = math.ceil(max(USUAL_ENVS, config.learner.batch_size / ratio) / max(1, actor_count))
+    return min(USUAL_ENVS, max(share, FEWEST_IMAGE_ENVS if config.network.name in IMAGE_NETWORKS else 1))
 
 
 def learner_threads(config: Config, cores: int) -> int:
@@ -56,7 +76,7 @@ def shard_ratio(config: Config) -> float | None:
 
 def smallest_shard(config: Config) -> int:
     """A shard holds at least two of an actor's shortest possible last blocks."""
-    return 4 * config.actors.envs_per_actor * (context(config)[1] + period(config))
+    return 4 * envs_per_actor(config) * (context(config)[1] + period(config))
 
 
 def shard_capacity(config: Config) -> int:
@@ -73,7 +93,7 @@ def block_steps(config: Config, spec: EnvSpec, actor_count: int) -> int:
     Long blocks compress better and cost fewer calls. Short ones keep the steps that no shard has yet, and the
     updates that an actor's weights fall behind by, few.
     """
-    replay, envs = config.replay, config.actors.envs_per_actor
+    replay, envs = config.replay, envs_per_actor(config)
     held_back = [replay.capacity / 10, replay.min_size]
     if replay.samples_per_insert:
         updates = min(LAG_UPDATES, LAG_VERSIONS * config.learner.publish_every)
@@ -101,7 +121,7 @@ def refresh_steps(config: Config, actor_count: int) -> int:
     if not (ratio := config.replay.samples_per_insert):
         return LONGEST_BLOCK
     env_steps = config.learner.publish_every * config.learner.batch_size / ratio
-    return max(1, round(env_steps / (config.actors.envs_per_actor * max(1, actor_count))))
+    return max(1, round(env_steps / (envs_per_actor(config) * max(1, actor_count))))
 
 
 def batch_bytes(config: Config, spec: EnvSpec) -> int:
@@ -118,6 +138,6 @@ def group_size(config: Config, spec: EnvSpec) -> int:
     """Batches fetched in one call. For small batches a call costs more than the update."""
     limits = [LARGEST_GROUP, GROUP_BYTES / batch_bytes(config, spec)]
     if not config.offline and (ratio := config.replay.samples_per_insert):
-        block = block_steps(config, spec, int(config.actors.count)) * config.actors.envs_per_actor
+        block = block_steps(config, spec, int(config.actors.count)) * envs_per_actor(config)
         limits.append(block * ratio / config.learner.batch_size)
     return max(1, int(min(limits)))

@@ -139,7 +139,7 @@ class Supervisor:
         config, count = self._config, self._roster.wanted["actor"]
         allowance: float = config.stop.learner_steps or math.inf
         if member.kind == "actor":
-            block = sizing.block_steps(config, self._spec, count) * config.actors.envs_per_actor
+            block = sizing.block_steps(config, self._spec, count) * sizing.envs_per_actor(config)
             least = max(8 * block, config.replay.min_size // max(1, count))
             allowance = member.orders.allowance
             if self._pretraining:
