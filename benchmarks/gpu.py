@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from benchmarks import compare, jobs
 from benchmarks.rigs import Rig, rate, rig
 from qfleet_core import machine
-from qfleet_learner.update import choose_device
+from qfleet_learner.devices import choose_device
 
 ACTOR_COUNTS = 1, 2, 4, 8, 12
 GAME = "ALE/MsPacman-v5"

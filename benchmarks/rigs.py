@@ -19,8 +19,9 @@ from qfleet_core.items import replay_spec
 from qfleet_core.records import Orders, Version, Weights
 from qfleet_core.specs import OBSERVATION, EnvSpec, ReplaySpec
 from qfleet_learner.batches import WEIGHT, Tensors, stacks
+from qfleet_learner.devices import choose_device
 from qfleet_learner.learner import Learner
-from qfleet_learner.update import Update, choose_device, to_arrays
+from qfleet_learner.update import Update, to_arrays
 from qfleet_replay.access import Access
 from qfleet_replay.calls import Sample
 from qfleet_replay.client import Client, Connections
@@ -44,6 +45,7 @@ def rate(work: Callable[[], float], seconds: float, warm_up: int = 5) -> float:
 
 
 def _serve(spec: ReplaySpec, access: Access, pipe: Connection) -> None:
+    machine.keep_freed_memory()
     with Server(Shard(spec, capacity=200_000), access) as server:
         pipe.send(server.address)
         pipe.poll(None)

@@ -21,8 +21,9 @@ from qfleet_core.items import replay_spec
 from qfleet_core.machine import PROCESS_BYTES
 from qfleet_core.specs import ACTION_MASK, OBSERVATION, EnvSpec, channel_axis
 from qfleet_learner.batches import DEMONSTRATED, WEIGHT, stacks
+from qfleet_learner.devices import gpu_named
 from qfleet_learner.pipeline import SLOTS_PER_SHARD
-from qfleet_learner.update import Update, gpu_named
+from qfleet_learner.update import Update
 from qfleet_replay.blocks import MAX_MESSAGE_BYTES, Block
 from qfleet_replay.calls import Sample
 from qfleet_replay.shard import Shard

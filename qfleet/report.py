@@ -2,7 +2,7 @@
 
 from qfleet import preflight
 from qfleet_core import machine, sizing, spaces
-from qfleet_learner.update import choose_device
+from qfleet_learner.devices import choose_device
 
 MASKS = {"info": 'info["action_mask"]', "observation": "the observation's action_mask", None: "none"}
 

@@ -21,7 +21,11 @@ from qfleet_core.meter import Meter
 from qfleet_core.specs import EnvSpec
 
 # Gymnasium's own advice for these names a pip command that is not ours.
-EXTRAS = {"Box2D": "box2d", "'minatar": "minatar", "pygame": "video"}
+EXTRAS = {
+    "Box2D": "'qfleet[box2d]', with swig and g++ installed",
+    "'minatar": "'qfleet[minatar]'",
+    "pygame": "'qfleet[video]'",
+}
 FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -119,8 +123,7 @@ def cause_of(error: Exception) -> str:
     """One line on why an env failed, which names the extra to install where that is the reason."""
     missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
     extra = next((name for module, name in EXTRAS.items() if missing and module in str(error)), None)
-    tools = ", with swig and g++ installed" if extra == "box2d" else ""
-    return f"it needs an extra: pip install 'qfleet[{extra}]'{tools}" if extra else references.explain(error)
+    return f"it needs an extra: pip install {extra}" if extra else references.explain(error)
 
 
 def make_envs(

@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks.peers import replay_workload as workload
 from benchmarks.peers.harness import repeat_for, report, resident_bytes
+from qfleet_core import machine
 from qfleet_core.specs import Arrays, Field, ReplaySpec
 from qfleet_replay import replay_pb2 as pb
 from qfleet_replay import wire
@@ -67,6 +68,7 @@ def load_compiled_code() -> None:
 
 def _serve(parent: Connection, access: Access, settings: dict[str, Any]) -> None:
     load_compiled_code()
+    machine.keep_freed_memory()
     with Server(Shard(SPEC, **settings), access) as server:
         parent.send(server.address)
         while parent.recv():

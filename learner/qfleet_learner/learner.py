@@ -10,10 +10,11 @@ from qfleet_core.errors import NotFinite
 from qfleet_core.meter import Meter
 from qfleet_core.records import LearnerState, Orders, Report, Version, Weights
 from qfleet_core.specs import OBSERVATION, Arrays, EnvSpec
+from qfleet_learner import devices
 from qfleet_learner.batches import Tensors, stacks
 from qfleet_learner.feed import Feed
 from qfleet_learner.threads import ThreadShare
-from qfleet_learner.update import Update, choose_device, to_arrays
+from qfleet_learner.update import Update, to_arrays
 from qfleet_replay.client import Connections
 
 
@@ -30,7 +31,7 @@ class Learner:
         threaded: bool,
     ) -> None:
         self._config, self._incarnation, self._connections = config.learner, incarnation, connections
-        self._device = choose_device(config.learner.device)
+        self._device = devices.choose_device(config.learner.device)
         torch.manual_seed(int(rng.integers(2**63)))
         self._update = Update(config, spec, self._device)
         self._meter = Meter()
@@ -109,8 +110,7 @@ class Learner:
     def report(self) -> Report:
         report = self._meter.report(learner_steps=self._update.learner_steps, pretraining=int(self._pretraining))
         if self._device.type == "cuda":
-            report.gauges["gpu_bytes"] = torch.cuda.memory_reserved(self._device)
-            report.gauges["gpu_total_bytes"] = torch.cuda.get_device_properties(self._device).total_memory
+            report.gauges |= devices.gpu_gauges(self._device)
         report.done = self._done
         return report
 

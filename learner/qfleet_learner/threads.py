@@ -6,6 +6,7 @@ import psutil
 import torch
 
 from qfleet_core.config import Config
+from qfleet_core.encoders import Image
 from qfleet_learner.update import Update
 
 PERIOD_S = 0.5
@@ -25,7 +26,7 @@ class ThreadShare:
 
     def __init__(self, config: Config, update: Update) -> None:
         self._most, self._update = torch.get_num_threads(), update
-        is_tiled = config.network.name in ("nature", "compact")
+        is_tiled = any(isinstance(part, Image) for part in update.online.modules())
         self._may_halve = is_tiled and config.learner.batch_size >= SMALLEST_HALVED_BATCH
         self._last = self._reading()
         torch.set_num_threads(1)

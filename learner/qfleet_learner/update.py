@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from qfleet_core.config import BUILT_IN_NETWORKS, Config
-from qfleet_core.errors import UsageError
 from qfleet_core.networks import build_network
 from qfleet_core.specs import Arrays, EnvSpec
 from qfleet_learner.batches import WEIGHT, Tensors
@@ -16,21 +15,6 @@ from qfleet_learner.losses import losses_of
 from qfleet_learner.optimizer import Optimizer, learning_rate
 
 STATISTICS = ("loss", "q", "td_error", "grad_norm")
-
-
-def gpu_named(name: str) -> torch.device:
-    if (index := int(name.partition(":")[2] or 0)) >= (count := torch.cuda.device_count()):
-        raise UsageError(f"learner.device is {name}, but torch sees {count} GPUs here; set it to auto or cpu")
-    return torch.device("cuda", index)
-
-
-def choose_device(name: str) -> torch.device:
-    """The device, made current. torch is asked about GPUs only when one may be used."""
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    torch.cuda.set_device(device := gpu_named(name))
-    torch.backends.cudnn.benchmark = True
-    return device
 
 
 def _compute_alone() -> None:

@@ -211,6 +211,7 @@ NODE: tuple[Metric[Node], ...] = (
     Metric("total_memory_bytes", "Memory", "bytes", "level", lambda n: n.total_memory_bytes, "node_memory_bytes"),
     Metric("gpu_bytes", "GPU used", "bytes", "level", lambda n: n.gauge("gpu_bytes"), "node_used_gpu_bytes"),
     Metric("gpu_total_bytes", "GPU", "bytes", "level", lambda n: n.gauge("gpu_total_bytes"), "node_gpu_bytes"),
+    Metric("gpu_busy", "GPU busy", "share", "level", lambda n: n.gauge("gpu_busy"), "node_gpu_busy_ratio"),
 )
 # fmt: on
 

@@ -120,6 +120,7 @@ def _members(status: Status) -> Iterator[Line]:
             return " of ".join(show(total, unit) for total in totals if total) or "-"
 
         gpu = f"  GPU {use('gpu_bytes', 'gpu_total_bytes', 'bytes')}" if any(n["gpu_bytes"] for n in nodes) else ""
+        gpu += "".join(f", {show(n['gpu_busy'], 'share')} busy" for n in nodes if n.get("gpu_busy") is not None)
         cores, memory = use("cores_used", "cores", "number"), use("memory_bytes", "total_memory_bytes", "bytes")
         yield counted(len(nodes), "node"), Text(f"cores {cores}  memory {memory}{gpu}")
     if url := status.get("dashboard_url"):

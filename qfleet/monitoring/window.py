@@ -121,7 +121,8 @@ class Node:
         return max(span.last.pulse.node_memory_bytes for span in self.spans)
 
     def gauge(self, name: str) -> float | None:
-        return sum(span.gauge(name) or 0.0 for span in self.spans) or None
+        values = [value for span in self.spans if (value := span.gauge(name)) is not None]
+        return sum(values) if values else None
 
 
 class Window:

@@ -71,6 +71,7 @@ def describe(error: BaseException) -> str:
 def build(assignment: Assignment, wiring: Wiring) -> Role:
     kind, config, spec = assignment.kind, assignment.config, assignment.spec
     rng = generator(config.seed, Stream[kind.upper()], assignment.index, assignment.incarnation)
+    machine.keep_freed_memory()
     if kind == "shard":
         shard = Shard(
             replay_spec(config, spec),
@@ -85,7 +86,6 @@ def build(assignment: Assignment, wiring: Wiring) -> Role:
     machine.import_torch()
     import torch
 
-    machine.keep_freed_memory()
     torch.set_flush_denormal(True)
     if kind == "learner":
         from qfleet_learner.learner import Learner

@@ -9,7 +9,6 @@ from typing import Any, Self
 import grpc
 from google.protobuf.message import DecodeError
 
-from qfleet_core.machine import keep_freed_memory
 from qfleet_replay import replay_pb2 as pb
 from qfleet_replay import wire
 from qfleet_replay.access import Access
@@ -23,7 +22,6 @@ class Server:
     def __init__(self, shard: Shard, access: Access, host: str = "127.0.0.1", port: int = 0, threads: int = 4) -> None:
         if access.certificate and not access.private_key:
             raise ValueError("a server needs the private key of its certificate")
-        keep_freed_memory()  # or faulting in each reply's buffers costs more than filling them
         self.shard, self._access = shard, access
         options = [*wire.OPTIONS, ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(threads, "replay"), options=options)

@@ -89,7 +89,7 @@ class GeneratedRun:
                 gauges = {
                     "actor": {"epsilon": 0.4 ** (1 + member.index % 8), "weights_step": self.learner_steps - 3},
                     "shard": {"size": size, "bytes": 400 * size, "capacity": 100_000},
-                    "learner": {"gpu_bytes": 6e9, "gpu_total_bytes": 80e9} if self.hosts > 1 else {},
+                    "learner": {"gpu_bytes": 6e9, "gpu_total_bytes": 80e9, "gpu_busy": 0.7} if self.hosts > 1 else {},
                 }[kind] | {"pretraining": self.learner_steps < self.config.demos.pretrain_steps}
                 phases = {"actor": actor_time, "learner": learner_time}.get(kind, {})
                 counters = _grown(before.counters, gains[kind] | rates.get(kind, {}), seconds)

@@ -49,6 +49,7 @@ def test_status_has_the_figures_that_the_reports_imply(tmp_path):
     assert [actor["env_steps_per_s"] for actor in status["actors"]] == [100] * 4
     node = next(node for node in status["nodes"] if node["host"] == "node-0")
     assert (node["cores_used"], node["cores"], node["memory_bytes"], node["gpu_bytes"]) == (1.2, 64, 1.6e9, 6e9)
+    assert node["gpu_busy"] == 0.7
 
 
 def test_rates_cover_the_last_ten_seconds_and_a_row_s_means_only_its_own(tmp_path):

@@ -27,7 +27,9 @@ def test_a_killed_learner_gets_the_gpu_back_and_its_run_goes_on_without_one(tmp_
         try:
             os.kill(training(tmp_path)["learner"]["pid"], signal.SIGKILL)
             status_when(tmp_path, lambda s: restarts(s) == {"learner": 1})
-            assert training(tmp_path)["nodes"][0]["gpu_bytes"]
+            node = training(tmp_path)["nodes"][0]
+            assert node["gpu_bytes"]
+            assert 0 <= node["gpu_busy"] <= 1
         finally:
             process.terminate()
     steps = status(tmp_path)["learner_steps"] + 20

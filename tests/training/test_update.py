@@ -15,8 +15,9 @@ from qfleet_core.predictor import Predictor
 from qfleet_core.specs import Field, Leaf
 from qfleet_learner import batches
 from qfleet_learner.batches import WEIGHT, stacks
+from qfleet_learner.devices import choose_device
 from qfleet_learner.losses import losses_of
-from qfleet_learner.update import Update, choose_device
+from qfleet_learner.update import Update
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

@@ -127,7 +127,7 @@ def test_check_describes_the_run_and_leaves_nothing(capsys, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     said = command(capsys, "check", EXAMPLES / "inventory.yaml", "actors.count=3", "network.hidden=[4]")
     parameters = (21 + 1) * 4 + 2 * 4 + (4 + 1) * 12
-    for fact in "Discrete(11)", "observation's action_mask", f"{parameters} parameters", "3 actors x 16 envs", "MiB":
+    for fact in "Discrete(11)", "observation's action_mask", f"{parameters} parameters", "3 actors x 6 envs", "MiB":
         assert fact in said
     assert not list(tmp_path.iterdir())
 

@@ -55,6 +55,7 @@ export function drawFleet(run, catalog) {
     card("nodes", "Nodes", `what this run uses${seen}`, [
       named("Host", "host"), ["Roles", roles], use("Cores", "cores_used", "cores"),
       use("Memory", "memory_bytes", "total_memory_bytes"), use("GPU memory", "gpu_bytes", "gpu_total_bytes"),
+      ["GPU busy", (node) => show(node.gpu_busy, "share"), "number"],
     ], worstFirst(members.nodes, (node) => (node.gpu_bytes ? Infinity : node.cores_used))),
     card("events", "Events", "latest first", [
       ["Time", (event) => show(event.seconds, "seconds")],
