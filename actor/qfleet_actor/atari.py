@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from qfleet_actor.envs import Step, registered_as
+from qfleet_actor.envs import IDLE, Step, registered_as
 from qfleet_actor.screens import Shrinker
 from qfleet_core import spaces
 from qfleet_core.config import EnvConfig
@@ -100,6 +100,8 @@ class Game:
 
     def step(self, index: int) -> tuple[int, bool, bool]:
         """The reward, and whether the game terminated or was truncated. A game that is over stands still."""
+        if index == IDLE:
+            return 0, False, False
         ale, action, frames = self.ale, self.actions[index], min(self._chosen["frameskip"], self._frames_left)
         reward = sum(ale.act(action) for _ in range(frames - 1))
         if self._chosen["maxpool"] and self._chosen["frameskip"] > 1:

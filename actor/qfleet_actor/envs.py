@@ -7,6 +7,9 @@ import numpy as np
 
 from qfleet_core.specs import Arrays
 
+IDLE = -1
+"""In place of an action: the env is left as it is, and its row of the step means nothing but has not ended."""
+
 
 class Step(NamedTuple):
     """One step of every env. An env whose episode ended has already begun its next one."""

@@ -5,6 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from qfleet_actor.builder import learning_signal
+from qfleet_actor.envs import IDLE
 from qfleet_actor.making import make_envs
 from qfleet_core.config import Config
 from qfleet_core.predictor import Predictor
@@ -42,14 +43,14 @@ class Player:
         while (played < quota).any():
             q = predictor.q_values(observation)
             predicted = np.where(length == 0, q.max(axis=1), predicted)
-            step = self._envs.step(q.argmax(axis=1))
+            step = self._envs.step(np.where(played < quota, q.argmax(axis=1), IDLE))
             reward, terminal = learning_signal(self._agent, step)
             observation, score, length = step.observation, score + step.reward, length + 1
             realised, weight = realised + weight * reward, weight * self._agent.gamma * ~terminal
             if step.final:
                 ended = step.terminated | step.truncated
                 capped = ~step.terminated & (length >= self._cap)
-                for env in (ended & (played < quota)).nonzero()[0]:
+                for env in ended.nonzero()[0]:
                     finished.append((played[env], score[env], predicted[env], realised[env], capped[env]))
                 played += ended
                 predictor.reset(ended)

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from qfleet_actor.envs import Step
+from qfleet_actor.envs import IDLE, Step
 from qfleet_core import spaces
 from qfleet_core.errors import NotFinite, UsageError
 from qfleet_core.meter import Meter
@@ -64,24 +64,28 @@ class GymEnvs:
         self._seeds: list[int | None] = seeds.tolist()
         self._paths = [leaf.path for leaf in spec.leaves]
         self._envs = [make() for _ in seeds]
+        self._rows: list[Row] = []
 
     def reset(self) -> Arrays:
         seeds, self._seeds = self._seeds, [None] * self.count
-        return self._stack([self._row(*env.reset(seed=seed)) for env, seed in zip(self._envs, seeds, strict=True)])
+        self._rows = [self._row(*env.reset(seed=seed)) for env, seed in zip(self._envs, seeds, strict=True)]
+        return self._stack(self._rows)
 
     def step(self, actions: np.ndarray) -> Step:
-        rows, finals = [], []
-        rewards, terminations, truncations = np.empty(self.count), *np.zeros((2, self.count), bool)
-        for index, action in enumerate((actions + self._spec.first_action).tolist()):
+        rows, finals = self._rows, []
+        rewards, terminations, truncations = np.zeros(self.count), *np.zeros((2, self.count), bool)
+        for index, action in enumerate(actions.tolist()):
+            if action == IDLE:
+                continue
             env = self._envs[index]
-            observation, rewards[index], terminated, truncated, info = env.step(action)
+            observation, rewards[index], terminated, truncated, info = env.step(action + self._spec.first_action)
             if self._logged:
                 self._log(info)
             if terminated or truncated:
                 terminations[index], truncations[index] = terminated, truncated
                 finals.append(self._row(observation, info, terminated))
                 observation, info = env.reset()
-            rows.append(self._row(observation, info))
+            rows[index] = self._row(observation, info)
         if not np.isfinite(rewards).all():
             raise NotFinite(f"the env gave the reward {rewards[~np.isfinite(rewards)][0]}")
         return Step(self._stack(rows), rewards, terminations, truncations, self._stack(finals) if finals else {})

@@ -5,6 +5,7 @@ import pytest
 from rigs import act, configure, random_weights
 
 from qfleet_actor import exploration
+from qfleet_actor.envs import IDLE
 from qfleet_actor.episodes import Player, finish
 from qfleet_actor.evaluator import Evaluator
 from qfleet_actor.making import describe_env, make_envs
@@ -149,3 +150,17 @@ def test_random_choices_are_uniform_over_the_legal_actions():
     shares = np.bincount(exploration.choose(q, 1.0, np.random.default_rng(0)), minlength=4) / 4000
     assert (shares[[0, 2]] == 0).all()
     assert shares[1] == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "ALE/Breakout-v5"])
+def test_an_idle_env_goes_on_from_where_it_was(env_id):
+    config, spec = configure(env_id)
+    rested, busy = (make_envs(config.env, spec, 2, np.random.default_rng(0)) for _ in range(2))
+    for envs in rested, busy:
+        envs.reset()
+    for _ in range(200):
+        step = rested.step(np.array([1, IDLE]))
+        assert not (step.terminated[1] or step.truncated[1])
+    for _ in range(4):
+        after_rest, without = (envs.step(np.array([0, 1])).observation["observation"] for envs in (rested, busy))
+    np.testing.assert_array_equal(after_rest[1], without[1])
