@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
 from qfleet_actor.envs import IDLE, Step, registered_as
 from qfleet_actor.screens import Shrinker
@@ -13,18 +14,21 @@ from qfleet_core.config import EnvConfig
 from qfleet_core.errors import UsageError
 from qfleet_core.specs import OBSERVATION, Arrays, EnvSpec
 
-DEFAULTS: dict[str, Any] = {
-    "frameskip": 4,
-    "repeat_action_probability": 0.0,
-    "full_action_space": False,
-    "noop_max": 30,
-    "use_fire_reset": True,
-    "max_num_frames_per_episode": 108_000,
-    "img_height": 84,
-    "img_width": 84,
-    "stack_num": 4,
-    "maxpool": True,
-}
+
+class Settings(BaseModel, strict=True):
+    frameskip: int = Field(4, ge=1, le=1000)
+    repeat_action_probability: float = Field(0.0, ge=0, le=1)
+    full_action_space: bool = False
+    noop_max: int = Field(30, ge=0, le=10_000)
+    use_fire_reset: bool = True
+    max_num_frames_per_episode: int = Field(108_000, ge=1)
+    img_height: int = Field(84, ge=1, le=1000)
+    img_width: int = Field(84, ge=1, le=1000)
+    stack_num: int = Field(4, ge=1, le=64)
+    maxpool: bool = True
+
+
+DEFAULTS: dict[str, Any] = {name: field.default for name, field in Settings.model_fields.items()}
 
 
 def registration(env_id: str) -> dict[str, Any] | None:
@@ -57,18 +61,12 @@ def settings(config: EnvConfig, registered: dict[str, Any]) -> dict[str, Any]:
         )
     # A NoFrameskip id leaves skipping to the preprocessing, so both kinds of id come to one skip of four.
     from_id = {key: registered[key] for key in DEFAULTS.keys() - {"frameskip"} if key in registered}
-    chosen = DEFAULTS | from_id | config.kwargs
-    for key, value in chosen.items():
-        if isinstance(DEFAULTS[key], bool):
-            valid, expected = isinstance(value, bool), "true or false"
-        elif isinstance(DEFAULTS[key], float):
-            valid, expected = isinstance(value, int | float) and 0 <= value <= 1, "a number from 0 to 1"
-        else:
-            least = 0 if key == "noop_max" else 1
-            valid, expected = isinstance(value, int) and value >= least, f"a whole number, at least {least}"
-        if not valid:
-            raise UsageError(f"env.kwargs.{key} is {value!r}; expected {expected}")
-    return chosen
+    try:
+        return Settings.model_validate(from_id | config.kwargs).model_dump()
+    except ValidationError as error:
+        first = error.errors()[0]
+        expected = first["msg"].replace("Input should", "it should")
+        raise UsageError(f"env.kwargs.{first['loc'][0]} is {first['input']!r}: {expected}") from None
 
 
 class Game:

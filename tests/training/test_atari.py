@@ -6,6 +6,8 @@ import pytest
 from ale_py.vector_env import AtariVectorEnv
 
 from qfleet_actor.atari import DEFAULTS, AtariEnvs, registration
+from qfleet_actor.making import describe_env
+from qfleet_core.config import EnvConfig
 from qfleet_core.errors import UsageError
 
 
@@ -50,3 +52,9 @@ def test_a_game_under_an_id_of_the_users_is_refused(monkeypatch):
         registration(spec.id)
     stock = [name for name, other in gym.registry.items() if "ale_py" in str(other.entry_point) and other is not spec]
     assert len(stock) > 200 and all(map(registration, stock))
+
+
+@pytest.mark.parametrize("kwargs", [{"frameskip": 0}, {"maxpool": "no"}, {"stack_num": True}, {"img_height": 10**9}])
+def test_a_wrong_setting_is_refused_by_name(kwargs):
+    with pytest.raises(UsageError, match=f"env.kwargs.{min(kwargs)} is "):
+        describe_env(EnvConfig(id="ALE/Pong-v5", kwargs=kwargs))
