@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qfleet_actor.averaging import Averaged
 from qfleet_actor.episodes import Player, spread
 from qfleet_core.config import Config
 from qfleet_core.meter import Meter
@@ -32,6 +33,7 @@ class Evaluator:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._config, self._source, self._clock = config, weights, clock
+        self._averaged = Averaged(weights, config.eval.average_steps)
         self._player_for = functools.partial(Player, config, spec, rng=rng)
         self._players: dict[int, Player] = {}
         self._player(config.eval.episodes)
@@ -55,6 +57,8 @@ class Evaluator:
     def step(self) -> bool:
         if self._orders.leave and not self._leaving:
             self._leaving, self._work = True, self._score_last()
+        if not self._leaving:
+            self._averaged.collect(self._orders.learner_steps)
         worked = next(self._work, False) is None
         self._meter.lap("playing" if worked else "resting")
         return worked
@@ -62,7 +66,7 @@ class Evaluator:
     def _keep_scoring(self) -> Iterator[bool | None]:
         """Yields None after an env step, and False when there is nothing to do."""
         while True:
-            if weights := self._source(self._scored):
+            if weights := self._averaged(self._scored):
                 evaluation = yield from self._score(weights, self._config.stop.eval_return)
                 if evaluation.reached_mark:
                     return

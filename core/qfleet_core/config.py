@@ -175,6 +175,8 @@ class EvalConfig(Section):
     """The share of one core that evaluation may use, besides confirming stop.eval_return."""
     max_episode_steps: Count = 27_000
     """An episode that lasts longer is cut and scored as it stands."""
+    average_steps: Annotated[Whole, Field(ge=0)] = 0
+    """Score the mean of the weights over this many learner steps, which often plays better. 0 scores the newest."""
 
 
 class StopConfig(Section):
