@@ -13,15 +13,19 @@ from qfleet_core.specs import Arrays
 
 
 class Shadowed(Predictor):
-    """Counts the observations on which `other` would have chosen the same action."""
+    """Counts the observations on which `other` would have chosen the same action. An idle env's repeats do not count."""
 
     other: Predictor
+    before: Arrays | None = None
     same = seen = 0
 
     def q_values(self, observation: Arrays) -> np.ndarray:
         q = super().q_values(observation)
-        self.same += int((q.argmax(axis=1) == self.other.q_values(observation).argmax(axis=1)).sum())
-        self.seen += len(q)
+        before, self.before = self.before or observation, observation
+        changes = [(array != before[name]).reshape(len(q), -1) for name, array in observation.items()]
+        fresh = np.hstack(changes).any(axis=1)
+        self.same += int((q.argmax(axis=1) == self.other.q_values(observation).argmax(axis=1))[fresh].sum())
+        self.seen += int(fresh.sum())
         return q
 
 
