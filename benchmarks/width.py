@@ -69,7 +69,7 @@ def stores(folder: Path) -> dict[str, compare.Figures]:
         np.savez(log, observations=seen[:-1], next_observations=seen[1:], actions=actions, rewards=rewards, **flags)
         offline = jobs.arguments({"demos.path": str(log), "actors.count": 0, "stop.learner_steps": 1})
         filling = {"env.id": f"{__file__}:Noise", "actors.envs_per_actor": 256, "stop.env_steps": steps}
-        filling |= {"replay": {"capacity": steps, "samples_per_insert": 0.001}}
+        filling |= {"replay": {"capacity": steps, "samples_per_insert": 0.01}}
         local = ["eval.episodes=0", "--local", "--run-dir"]
         rows[f"{steps:,} steps"] = {
             "train on a dataset": jobs.timed("train", "classic", *offline, *local, folder / f"offline-{steps}"),

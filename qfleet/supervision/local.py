@@ -1,5 +1,6 @@
 """All roles in this process, called in turn. Nothing depends on a clock, so a seed fixes the result."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -11,6 +12,7 @@ from qfleet_core.records import Kind, LearnerState, Orders, Version, Weights
 from qfleet_replay.client import Connections
 from qfleet_replay.shard import Shard
 
+IDLE_S = 0.002
 ROUNDS = 8
 EVALUATOR_STEPS = 256
 
@@ -104,6 +106,7 @@ class LocalFleet:
 
     def advance(self) -> None:
         """The evaluator's share is measured in steps taken, by anyone, instead of in seconds."""
+        before = self._work_done
         for _ in range(ROUNDS):
             for handle in self._handles:
                 for _ in range(EVALUATOR_STEPS if handle.kind == "evaluator" else 1):
@@ -111,6 +114,8 @@ class LocalFleet:
                         break
                     self._work_done += 1
             self._work_done += 1
+        if self._work_done == before + ROUNDS:
+            time.sleep(IDLE_S)  # spinning would keep the GIL from the thread that saves or restores replay
 
     def close(self) -> None:
         for handle in list(self._handles):
