@@ -13,7 +13,7 @@ from qfleet_core.specs import Arrays
 
 
 class Shadowed(Predictor):
-    """Counts the observations on which `other` would have chosen the same action. An idle env's repeats do not count."""
+    """Counts the observations on which `other` would have chosen the same action. Repeats do not count."""
 
     other: Predictor
     before: Arrays | None = None
