@@ -27,23 +27,24 @@ def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
     count = config.actors.count
     if count == "auto":
         count = cores if shared and cores <= 2 else max(1, min(cores - shards - 1, cores * 3 // 4))
-    actors = config.actors.model_copy(update={"count": count, "envs_per_actor": _envs_for(config, count)})
+    envs = config.actors.envs_per_actor
+    if envs == "auto":
+        envs = _share_of_envs(config, count)
+    actors = config.actors.model_copy(update={"count": count, "envs_per_actor": envs})
     return config.model_copy(update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})})
 
 
 def envs_per_actor(config: Config) -> int:
     """The most that it can be, until the counts are settled."""
-    return _envs_for(config, 1)
+    return USUAL_ENVS if config.actors.envs_per_actor == "auto" else config.actors.envs_per_actor
 
 
-def _envs_for(config: Config, actor_count: int) -> int:
+def _share_of_envs(config: Config, actor_count: int) -> int:
     """Under a ratio, the actors share one env for each env step that an update pays for.
 
     More envs would bring no more steps, and each would get less far into its episode by any update, which slows
     learning. Image networks need a batch to be efficient.
     """
-    if config.actors.envs_per_actor != "auto":
-        return config.actors.envs_per_actor
     if not (ratio := config.replay.samples_per_insert):
         return USUAL_ENVS
     share = math.ceil(max(USUAL_ENVS, config.learner.batch_size / ratio) / max(1, actor_count))

@@ -106,15 +106,16 @@ class LocalFleet:
 
     def advance(self) -> None:
         """The evaluator's share is measured in steps taken, by anyone, instead of in seconds."""
-        before = self._work_done
+        idle = True
         for _ in range(ROUNDS):
             for handle in self._handles:
                 for _ in range(EVALUATOR_STEPS if handle.kind == "evaluator" else 1):
                     if not handle.step():
                         break
                     self._work_done += 1
+                    idle = False
             self._work_done += 1
-        if self._work_done == before + ROUNDS:
+        if idle:
             time.sleep(IDLE_S)  # spinning would keep the GIL from the thread that saves or restores replay
 
     def close(self) -> None:
