@@ -13,19 +13,15 @@ from qfleet_core.specs import Arrays
 
 
 class Shadowed(Predictor):
-    """Counts the observations on which `other` would have chosen the same action. Repeats do not count."""
+    """Counts the observations on which `other` would have chosen the same action."""
 
     other: Predictor
-    before: Arrays | None = None
     same = seen = 0
 
     def q_values(self, observation: Arrays) -> np.ndarray:
         q = super().q_values(observation)
-        before, self.before = self.before or observation, observation
-        changes = [(array != before[name]).reshape(len(q), -1) for name, array in observation.items()]
-        fresh = np.hstack(changes).any(axis=1)
-        self.same += int((q.argmax(axis=1) == self.other.q_values(observation).argmax(axis=1))[fresh].sum())
-        self.seen += int(fresh.sum())
+        self.same += int((q.argmax(axis=1) == self.other.q_values(observation).argmax(axis=1)).sum())
+        self.seen += len(q)
         return q
 
 

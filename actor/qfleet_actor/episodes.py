@@ -40,10 +40,12 @@ class Player:
         finished: list[tuple[int, float, float, float, bool]] = []
         observation = self._envs.reset()
         predictor.reset()
-        while (played < quota).any():
-            q = predictor.q_values(observation)
-            predicted = np.where(length == 0, q.max(axis=1), predicted)
-            step = self._envs.step(np.where(played < quota, q.argmax(axis=1), IDLE))
+        while (playing := played < quota).any():
+            q = predictor.q_values({name: array[playing] for name, array in observation.items()})
+            actions = np.full(count, IDLE)
+            actions[playing] = q.argmax(axis=1)
+            predicted[playing] = np.where(length[playing] == 0, q.max(axis=1), predicted[playing])
+            step = self._envs.step(actions)
             reward, terminal = learning_signal(self._agent, step)
             observation, score, length = step.observation, score + step.reward, length + 1
             realised, weight = realised + weight * reward, weight * self._agent.gamma * ~terminal
@@ -53,7 +55,8 @@ class Player:
                 for env in ended.nonzero()[0]:
                     finished.append((played[env], score[env], predicted[env], realised[env], capped[env]))
                 played += ended
-                predictor.reset(ended)
+                predictor.reset(ended[playing])
+                predictor.keep((played < quota)[playing])
                 score[ended], realised[ended], length[ended], weight[ended] = 0, 0, 0, 1
                 if played.min() > rounds:
                     rounds = played.min()

@@ -30,6 +30,10 @@ class Predictor:
         """Forget the past of these rows, or of all."""
         self._state = () if ended is None else tuple(part * torch.from_numpy(~ended[:, None]) for part in self._state)
 
+    def keep(self, rows: np.ndarray) -> None:
+        """From now on, observations hold only the rows flagged."""
+        self._state = self._state_of(rows)
+
     def q_values(self, observation: Arrays) -> np.ndarray:
         """[B, A], minus infinity for actions that the observation's mask forbids. The state moves on."""
         q, self._state = self._predict(observation, self._state)
@@ -37,7 +41,10 @@ class Predictor:
 
     def peek(self, observation: Arrays, rows: np.ndarray) -> np.ndarray:
         """Like `q_values` for only the rows flagged, and the state stays."""
-        return self._predict(observation, tuple(part[torch.from_numpy(rows)] for part in self._state))[0]
+        return self._predict(observation, self._state_of(rows))[0]
+
+    def _state_of(self, rows: np.ndarray) -> State:
+        return tuple(part[torch.from_numpy(rows)] for part in self._state)
 
     def _predict(self, observation: Arrays, state: State) -> tuple[np.ndarray, State]:
         tensors = {name: torch.from_numpy(array) for name, array in observation.items()}

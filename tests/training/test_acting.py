@@ -85,6 +85,26 @@ def test_a_policy_that_never_finishes_is_cut_at_the_cap_and_counted():
     assert (evaluation.returns, evaluation.capped) == ([30] * 3, 3)
 
 
+def test_envs_that_have_finished_leave_the_batch_and_the_others_keep_their_memory():
+    config, spec = configure("Counter", {"network.memory": 8, "network.name": "mlp"})
+    together, alone, seen = predictor_for(config, spec), predictor_for(config, spec), {}
+    alone.network, q_values = together.network, together.q_values
+
+    def noting(observation):
+        q = q_values(observation)
+        seen.update(zip(map(tuple, observation["observation"]), q, strict=True))
+        rows.append(len(q))
+        return q
+
+    together.q_values, rows = noting, []
+    finish(Player(config, spec, 4, np.random.default_rng(0)).play(together, 8))
+    assert sum(rows) == len(seen) == 2 * (1 + 2 + 3 + 7)
+    for (env, episode, step), q in sorted(seen.items()):
+        if step == 0:
+            alone.reset()
+        assert alone.q_values({"observation": np.float32([[env, episode, step]])})[0] == pytest.approx(q, abs=1e-5)
+
+
 def evaluations(overrides, steps):
     """What an evaluator that always has new weights reports, and the share of the time that it worked."""
     config, spec = configure("OneState", overrides)
