@@ -1,5 +1,6 @@
 """Commands that use a trained policy."""
 
+import gc
 import json
 import os
 import sys
@@ -9,6 +10,7 @@ import typer
 from typer import Option
 
 from qfleet.cli.arguments import Json, RunPath, RunPaths
+from qfleet_core import machine
 from qfleet_core.errors import UsageError
 
 app = typer.Typer()
@@ -33,6 +35,7 @@ def evaluate(
 ) -> None:
     """Score the policies of one or more runs on fresh episodes."""
     output = _claim_stdout() if as_json else sys.stdout
+    machine.import_torch()
     import qfleet
     from qfleet import scoring, seeds
     from qfleet_actor.making import seed_global_generators
@@ -55,7 +58,9 @@ def export(
     checkpoint: Which = "latest",
 ) -> None:
     """Write a run's policy as one ONNX file, checked against torch."""
+    gc.disable()  # searching the exporter's objects for garbage is a quarter of the time
     import qfleet
 
     difference = qfleet.export(run, output, checkpoint=checkpoint)
+    gc.freeze()
     print(f"Wrote {output}. On test inputs its values are within {difference:.1g} of torch's.", file=sys.stderr)
