@@ -8,8 +8,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,11 +18,12 @@ from qfleet import preflight, preparing, registered, report, settings
 from qfleet.capturing import Capture
 from qfleet.control import POLL_S, Run
 from qfleet.seeds import run_of
-from qfleet.storage.rundir import RunDir, write_atomically
+from qfleet.storage.rundir import RunDir
 from qfleet.supervision import session
 from qfleet.supervision.session import Launch
 from qfleet_core import references
 from qfleet_core.errors import RunFailed, UsageError
+from qfleet_core.paths import user_path
 
 Path = str | os.PathLike[str]
 Code = str | Callable[..., Any] | None
@@ -46,7 +48,7 @@ def _request(
         file = pathlib.Path(scratch, "code", CAPTURED).resolve()
         reference = Capture(file).reference
         named = {key: reference(code) for key, code in (("env.id", env), ("network.name", network)) if code is not None}
-        given = settings.given({} if config is None else config, {**(overrides or {}), **named}, reference)
+        given = settings.given({} if config is None else config, settings.flatten(overrides or {}) | named, reference)
         yield registered.spelt_out(given, reference), file
 
 
@@ -56,7 +58,7 @@ def _keep(captured: pathlib.Path, run: RunDir) -> None:
         (kept := run.path / "code" / CAPTURED).parent.mkdir(exist_ok=True)
         shutil.copy(captured, kept)
         config = settings.load(run.config_file).with_references(lambda name: name.replace(str(captured), str(kept)))
-        write_atomically(run.config_file, settings.to_yaml(config).encode())
+        settings.save(config, run.config_file)
 
 
 def check(
@@ -128,22 +130,27 @@ def train(
 
 def train_seeds(
     config: settings.Source | None,
-    seeds: Sequence[int],
+    seeds: Iterable[int],
     *,
     run_dir: Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     detach: bool = False,
+    stop: threading.Event | None = None,
     **options: Any,
 ) -> list[Run]:
     """One run per seed, in `run_dir/seed-N`, one after another. `options` are those of `start`.
 
-    A run that is stopped or fails ends the set. Detached runs all start at once.
+    A run that is stopped or fails ends the set, and setting `stop` stops the one that is live.
+    Detached runs all start at once.
     """
+    if not isinstance(seeds, Iterable):
+        raise UsageError(f"seeds is {seeds!r}; expected several, such as range(5)")
+    seeds, stop = list(seeds), stop or threading.Event()
     if "seed" in (overrides or {}) or len(set(seeds)) < len(seeds):
         raise UsageError("a seed is given twice; give each once, and not also as seed=")
     with _request(config, overrides, options.get("env"), options.get("network")) as (given, _):
         named = run_dir or preparing.unused_name(preflight.load_config(given, None))
-    paths = [run_of(pathlib.Path(named).expanduser(), seed) for seed in seeds]
+    paths = [run_of(user_path(named), seed) for seed in seeds]
     if taken := [path for path in (paths[0].parent, *paths) if RunDir(path).holds_run()] if paths else []:
         raise UsageError(
             f"{taken[0]} already holds a run; `qfleet resume` it, or pick other seeds or another --run-dir"
@@ -154,8 +161,10 @@ def train_seeds(
         runs.append(run)
         if not detach:
             with run:
-                if run.wait().state != "finished":
-                    break
+                while run.status().live and not stop.is_set():
+                    time.sleep(POLL_S)
+            if run.wait().state != "finished" or stop.is_set():
+                break
     return runs
 
 

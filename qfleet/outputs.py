@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qfleet_core.errors import UsageError
+from qfleet_core.paths import user_path
 
 
 def require(extra: str, *modules: str) -> None:
@@ -18,7 +19,7 @@ def require(extra: str, *modules: str) -> None:
 @contextmanager
 def replacing(output: str | os.PathLike[str], *suffixes: str) -> Iterator[Path]:
     """A path to write to, which takes the place of `output` only if the block succeeds."""
-    path = Path(output).expanduser()
+    path = user_path(output)
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise UsageError(f"{path} should be a file whose name ends in {' or '.join(suffixes)}")
     try:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from qfleet import settings
 from qfleet.storage import checkpoints
 from qfleet.storage.checkpoints import Which
 from qfleet.storage.rundir import RunDir
 from qfleet.tracing import TRACEABLE, Traced
-from qfleet_core import spaces
+from qfleet_core import references, spaces
 from qfleet_core.config import Config
 from qfleet_core.errors import UsageError
 from qfleet_core.predictor import Predictor
@@ -83,7 +84,16 @@ def load_policy(run: str | os.PathLike[str], checkpoint: Which = "latest") -> Po
     """A run's latest weights, or the best that were evaluated. The run may still be live."""
     if checkpoint not in ("latest", "best"):
         raise UsageError(f"checkpoint is {checkpoint!r}; expected latest or best")
-    saved = checkpoints.load(RunDir.open(run), checkpoint)
+    saved = checkpoints.load(directory := RunDir.open(run), checkpoint)
     if not (weights := saved.weights()):
         raise UsageError(f"{os.fspath(run)} has no weights yet: no checkpoint has followed its learner's first update")
-    return Policy(saved.config, saved.spec, weights)
+    return Policy(_relocated(saved.config, directory), saved.spec, weights)
+
+
+def _relocated(saved: Config, run: RunDir) -> Config:
+    """A checkpoint says where the user's files were, and config.yaml where they are."""
+    if not any(map(references.split, saved.references())):
+        return saved
+    pairs = zip(saved.references(), settings.load(run.config_file).references(), strict=False)
+    moved = {old: new for old, new in pairs if old.rpartition(":")[2] == new.rpartition(":")[2]}
+    return saved.with_references(lambda name: moved.get(name, name))

@@ -96,7 +96,7 @@ def _blaming(what: str) -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except Exception as error:
+    except references.FAILURES as error:
         raise UsageError(f"{what}: {references.explain(error)}") from error
 
 

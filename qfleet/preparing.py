@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shlex
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,13 +13,14 @@ from qfleet import preflight, settings
 from qfleet.monitoring.monitor import announce
 from qfleet.storage import checkpoints, snapshots
 from qfleet.storage.checkpoints import Checkpoint, Progress
-from qfleet.storage.rundir import RunDir, write_atomically
+from qfleet.storage.rundir import RunDir
 from qfleet.supervision import nodes, shipping
 from qfleet.supervision.session import Launch, first_census, locked
 from qfleet.supervision.supervisor import spent
 from qfleet_core.config import Config
 from qfleet_core.errors import UsageError
 from qfleet_core.items import replay_spec
+from qfleet_core.paths import user_path
 
 
 def new_run(
@@ -28,7 +30,7 @@ def new_run(
     launch: Launch,
 ) -> RunDir:
     config = preflight.load_config(source, overrides)
-    run = RunDir(Path(run_dir or unused_name(config)).expanduser().resolve())
+    run = RunDir(user_path(run_dir or unused_name(config)).resolve())
     _refuse_if_taken(run)
     if "runtime_resources" in run.path.parts and "working_dir_files" in run.path.parts:
         raise UsageError(f"Ray deletes a job's working directory, and {run.path} with it; give an absolute --run-dir")
@@ -39,7 +41,7 @@ def new_run(
         with locked(run):
             _refuse_if_taken(run)
             start = Checkpoint(findings.config, findings.spec, Progress())
-            write_atomically(run.config_file, settings.to_yaml(findings.config).encode())
+            settings.save(findings.config, run.config_file)
             checkpoints.save(run, "latest", start)
             announce(run, first_census(findings.config, start))
     return run
@@ -50,7 +52,7 @@ def _refuse_if_taken(run: RunDir) -> None:
         raise UsageError(
             f"{run.path} already holds a run; go on with `qfleet resume {run.path}`, or pick another --run-dir"
         )
-    for own in run.config_file, run.metrics_file, checkpoints.path_of(run, "latest"):
+    for own in run.config_file, run.metrics_file, run.stop_file, checkpoints.path_of(run, "latest"):
         if own.exists():
             raise UsageError(f"{run.path} holds a {own.name} that the run would overwrite; pick another --run-dir")
 
@@ -94,14 +96,25 @@ def resumed_run(path: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
         progress, steps = start.progress, start.learner_steps
         env_steps = int(progress.totals.get("actor.env_steps", 0))
         if limit := spent(config, env_steps=env_steps, learner_steps=steps, seconds=progress.seconds):
-            key = limit.split()[0]
-            raise UsageError(f"the run has reached {limit}; to go on, raise it: qfleet resume {path} {key}=...")
-        if config.checkpoint.replay and (snapshot := snapshots.newest(run)):
-            snapshots.files_of(snapshot)
+            command = shlex.join(["qfleet", "resume", str(path), f"{limit.split()[0]}=..."])
+            raise UsageError(f"the run has reached {limit}; to go on, raise it: {command}")
+        if snapshot := snapshots.newest(run):
+            _check_rewards(start.config, config, snapshot)
+            if config.checkpoint.replay:
+                snapshots.files_of(snapshot)
         run.logs.mkdir(exist_ok=True)  # a copy may have left an empty folder out
-        write_atomically(run.config_file, settings.to_yaml(config).encode())
+        settings.save(config, run.config_file)
         announce(run, first_census(config, start))
     return run
+
+
+def _check_rewards(before: Config, after: Config, snapshot: Path) -> None:
+    for key in "gamma", "clip_rewards", "terminal_on_life_loss":
+        if (old := getattr(before.agent, key)) != getattr(after.agent, key):
+            raise UsageError(
+                f"agent.{key} cannot change on resume: replay holds returns made with {old}. "
+                f"To go on with an empty replay, remove {snapshot}"
+            )
 
 
 def _check_fit(start: Checkpoint, findings: preflight.Findings) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 from qfleet import outputs
 from qfleet_actor import exploration
 from qfleet_actor.envs import Step
-from qfleet_actor.making import cause_of, make_envs
-from qfleet_core import spaces
+from qfleet_actor.making import cause_of, global_generators_seeded, make_envs
+from qfleet_core import references, spaces
 from qfleet_core.config import Config
 from qfleet_core.datasets import array_names
-from qfleet_core.errors import UsageError
+from qfleet_core.errors import RunFailed, UsageError
 from qfleet_core.networks import nested
 from qfleet_core.records import Stream, generator
 from qfleet_core.specs import ACTION_MASK, Arrays, EnvSpec
@@ -41,7 +41,7 @@ class FunctionDemonstrator:
     def act(self, observation: Any, mask: Any = None) -> int:
         try:
             return int(self._function(observation) if mask is None else self._function(observation, mask))
-        except Exception as error:
+        except references.FAILURES as error:
             raise UsageError(f"the policy gave no action: {cause_of(error)}") from error
 
 
@@ -57,7 +57,13 @@ def record(
 ) -> tuple[int, list[float]]:
     """Returns the steps saved, and the return of each whole episode. `epsilon` is the share of random actions."""
     with outputs.replacing(output, ".npz") as partial:
-        turns = list(_play(config, spec, demonstrator, episodes, epsilon, generator(seed, Stream.RECORDING)))
+        try:
+            with global_generators_seeded(rng := generator(seed, Stream.RECORDING)):
+                turns = list(_play(config, spec, demonstrator, episodes, epsilon, rng))
+        except UsageError:
+            raise
+        except references.FAILURES as error:
+            raise RunFailed(f"{config.env.id} failed while it was recorded: {cause_of(error)}") from error
         if not turns:
             raise UsageError("no step was taken, so nothing was saved")
         arrays = _columns(spec, turns)

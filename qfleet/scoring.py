@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from contextlib import closing
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -14,7 +15,9 @@ from qfleet.policy import Policy, load_policy
 from qfleet.storage.checkpoints import Which
 from qfleet_actor import atari
 from qfleet_actor.episodes import Player, finish, spread
-from qfleet_actor.making import cause_of, describe_env
+from qfleet_actor.making import cause_of, describe_env, global_generators_seeded
+from qfleet_core import references
+from qfleet_core.config import EnvConfig
 from qfleet_core.errors import RunFailed, UsageError
 from qfleet_core.records import Stream, generator
 
@@ -51,8 +54,8 @@ def evaluate(*runs: str | os.PathLike[str], episodes: int = 30, checkpoint: Whic
     The episodes follow from `seed` and the run's own, and are not among those that training played or scored.
     """
     paths = [path for run in runs for path in seeds.runs_in(run)]
-    if not paths or episodes < 1 or seed < 0:
-        raise UsageError("evaluate needs at least one run and one episode, and a seed of 0 or more")
+    if not (paths and isinstance(episodes, Integral) and isinstance(seed, Integral) and episodes > 0 and seed >= 0):
+        raise UsageError("evaluate needs at least one run, and whole numbers: episodes from 1 and a seed from 0")
     if twice := [path for index, path in enumerate(paths) if path.resolve() in map(Path.resolve, paths[:index])]:
         raise UsageError(f"{twice[0]} is given twice, and would count as two seeds; give it once")
     policies = [load_policy(path, checkpoint) for path in paths]
@@ -61,8 +64,23 @@ def evaluate(*runs: str | os.PathLike[str], episodes: int = 30, checkpoint: Whic
         raise UsageError(
             f"returns of {' and '.join(sorted(set(tasks)))} cannot be averaged; score each env's runs alone"
         )
+    setups = [_setup(policy.config.env) for policy in policies]
+    for path, task, setup in zip(paths, tasks, setups, strict=True):
+        first = tasks.index(task)
+        if differing := [key for key in setup if setup[key] != setups[first][key]]:
+            raise UsageError(f"{paths[first]} and {path} differ in {differing[0]}, so their returns cannot be averaged")
     scores = [_score(path, policy, episodes, seed) for path, policy in zip(paths, policies, strict=True)]
     return scores[0] if len(scores) == 1 else _summary(scores, tasks)
+
+
+def _setup(env: EnvConfig) -> dict[str, Any]:
+    """What makes two envs of one name the same task. A file counts by its content, wherever it lies."""
+
+    def content(reference: str) -> bytes | None:
+        return parts[0].read_bytes() if (parts := references.split(reference)) and parts[0].is_file() else None
+
+    wrappers = [(wrapper.name.rpartition(":")[2], wrapper.kwargs) for wrapper in env.wrappers]
+    return {"the env's source": content(env.id), "env.kwargs": env.kwargs, "env.wrappers": wrappers}
 
 
 def _game(policy: Policy) -> str | None:
@@ -73,12 +91,16 @@ def _game(policy: Policy) -> str | None:
 
 def _score(path: Path, policy: Policy, episodes: int, seed: int) -> Score:
     config, rng = policy.config, generator(policy.config.seed, Stream.USER_EVALUATION, seed)
-    if not policy.spec.fits(describe_env(config.env)[1]):
+    try:
+        spec = describe_env(config.env)[1]
+    except UsageError as error:
+        raise UsageError(f"{error}. If a file has moved, correct its path in {path / 'config.yaml'}") from error
+    if not policy.spec.fits(spec):
         raise UsageError(f"{config.env.id} now has other spaces than when {path} was trained")
     try:
-        with closing(Player(config, policy.spec, spread(episodes), rng)) as player:
+        with global_generators_seeded(rng), closing(Player(config, policy.spec, spread(episodes), rng)) as player:
             played = finish(player.play(policy.predictor, episodes))
-    except Exception as error:
+    except references.FAILURES as error:
         raise RunFailed(f"{config.env.id} failed while {path} was scored: {cause_of(error)}") from error
     returns = np.array(played.returns)
     estimate = _estimate([[returns]])

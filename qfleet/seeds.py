@@ -6,6 +6,7 @@ from pathlib import Path
 
 from qfleet.storage.rundir import RunDir
 from qfleet_core.errors import UsageError
+from qfleet_core.paths import user_path
 
 MAX_SEEDS = 1000
 
@@ -30,6 +31,6 @@ def run_of(folder: Path, seed: int) -> Path:
 
 def runs_in(path: str | os.PathLike[str]) -> list[Path]:
     """The runs of a set, by seed. Any other path stands for itself."""
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     runs = [] if RunDir(folder).holds_run() else [run for run in folder.glob("seed-*") if RunDir(run).holds_run()]
     return sorted(runs, key=lambda run: (len(run.name), run.name)) or [folder]

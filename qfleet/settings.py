@@ -16,9 +16,11 @@ from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.reader import ReaderError
 
 from qfleet import presets
+from qfleet.storage.rundir import write_atomically
 from qfleet_core import references
 from qfleet_core.config import Config, WrapperConfig
 from qfleet_core.errors import UsageError
+from qfleet_core.paths import user_path
 
 MAX_FILE_BYTES = 1 << 20
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -106,6 +108,8 @@ def parse_overrides(arguments: Iterable[str]) -> Tree:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
     """`section.key` to value. Keys may already be dotted. Each entry of a `kwargs` is a key of its own."""
+    if not isinstance(tree, Mapping):
+        raise UsageError(f'expected settings as a mapping, such as {{"actors.count": 4}}, and got {tree!r}')
     flat: Tree = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
@@ -164,7 +168,8 @@ def _validate(flat: Tree) -> Config:
             expected = f"expected a list of entries with {' and '.join(WrapperConfig.model_fields)}"
         elif str(flat.get(key)).lower() == "none" and isinstance(flat[key], str):
             expected += "; for no value, write null"
-        raise UsageError(f"{key} is {flat.get(key)!r}: {expected.replace('Input should', 'it should')}") from None
+        expected = expected.replace("Input should", "it should").replace("a valid tuple", "a list in [ ]")
+        raise UsageError(f"{key} is {flat.get(key)!r}: {expected}") from None
 
 
 def _plain(key: str, value: Any) -> Any:
@@ -198,7 +203,7 @@ def _anchored(flat: Tree, directory: Path, reference: Callable[[Any], str] | Non
 
     flat = {key: _plain(key, anchor(value) if key in CODE_KEYS else value) for key, value in flat.items()}
     if isinstance(demos := flat.get("demos.path"), str) and demos:
-        flat["demos.path"] = str((directory / Path(demos).expanduser()).resolve())
+        flat["demos.path"] = str((directory / user_path(demos)).resolve())
     return flat
 
 
@@ -210,7 +215,7 @@ def given(
         base = _anchored(flatten(source), Path.cwd(), reference)
     elif str(source) in presets.names():
         base = {"preset": str(source)}
-    elif (file := Path(source).expanduser()).is_file() or file.suffix in (".yaml", ".yml"):
+    elif (file := user_path(source)).is_file() or file.suffix in (".yaml", ".yml"):
         base = _anchored(flatten(read(file)), file.resolve().parent)
     else:
         advice = presets.suggestion(str(source))
@@ -243,6 +248,8 @@ def load(
 def revise(config: Config, overrides: Mapping[str, Any]) -> Config:
     """A run's config with some keys changed. Its keys that no longer have an effect are dropped."""
     changes = _anchored(flatten(overrides), Path.cwd())
+    if changes.get("preset", config.preset) != config.preset:
+        raise UsageError("preset has no effect on a run that has started; give the settings to change one by one")
     return load(written(_validate(flatten(written(config)) | changes)), changes)
 
 
@@ -268,6 +275,16 @@ def to_yaml(config: Config) -> str:
     """Each key has its description beside it."""
     round_trip_yaml().dump(_commented(written(config), Config), text := io.StringIO())
     return text.getvalue()
+
+
+def template(preset: str) -> str:
+    """A file to start from. exploration.start is left unset, since its default depends on other settings."""
+    return to_yaml(load(preset)).replace("\n  start:", "\n  # start:")
+
+
+def save(config: Config, file: Path) -> None:
+    """Code inside the file's own folder is named relative to it, so that the folder can be moved or copied."""
+    write_atomically(file, to_yaml(config.with_references(lambda name: name.removeprefix(f"{file.parent}/"))).encode())
 
 
 def _commented(tree: Tree, model: Any) -> CommentedMap:

@@ -13,7 +13,8 @@ from qfleet import outputs
 from qfleet.policy import Policy, load_policy
 from qfleet.storage.checkpoints import Which
 from qfleet_actor.atari import AtariEnvs
-from qfleet_actor.making import cause_of, make_env, make_envs
+from qfleet_actor.making import cause_of, global_generators_seeded, make_env, make_envs
+from qfleet_core import references
 from qfleet_core.errors import UsageError
 from qfleet_core.records import Stream, generator
 from qfleet_core.specs import ACTION_MASK, OBSERVATION
@@ -31,9 +32,10 @@ def record_video(
     outputs.require("video", "imageio", "imageio_ffmpeg")
     with outputs.replacing(output, *MAX_FRAMES) as partial:
         policy = load_policy(run, checkpoint)
-        env_seed = int(generator(policy.config.seed, Stream.USER_EVALUATION, seed).integers(2**31 - 1))
+        rng = generator(policy.config.seed, Stream.USER_EVALUATION, seed)
         limit = min(MAX_FRAMES[partial.suffix], policy.config.eval.max_episode_steps + 1)
-        with closing((_film_atari if policy.spec.frames_per_step else _film)(policy, env_seed)) as film:
+        film = (_film_atari if policy.spec.frames_per_step else _film)(policy, int(rng.integers(2**31 - 1)))
+        with global_generators_seeded(rng), closing(film):
             return _write(partial, itertools.islice(film, limit))
 
 
@@ -52,7 +54,7 @@ def _film(policy: Policy, seed: int) -> Film:
                 observation, _, terminated, truncated, info = env.step(action)
                 ended = terminated or truncated
         cause = "its render() gives None"
-    except Exception as error:
+    except references.FAILURES as error:
         cause = cause_of(error)
     raise UsageError(f'{config.id} could not be filmed with render_mode="rgb_array": {cause}')
 

@@ -13,7 +13,7 @@ from qfleet_actor.envs import IDLE, Step
 from qfleet_core import spaces
 from qfleet_core.errors import NotFinite, UsageError
 from qfleet_core.meter import Meter
-from qfleet_core.specs import ACTION_MASK, OBSERVATION, Arrays, EnvSpec
+from qfleet_core.specs import ACTION_MASK, MAX_REWARD, OBSERVATION, Arrays, EnvSpec
 
 Row = list[np.ndarray]
 """Copies of one observation's leaves, followed by the info's mask if the env gives one."""
@@ -86,8 +86,8 @@ class GymEnvs:
                 finals.append(self._row(observation, info, terminated))
                 observation, info = env.reset()
             rows[index] = self._row(observation, info)
-        if not np.isfinite(rewards).all():
-            raise NotFinite(f"the env gave the reward {rewards[~np.isfinite(rewards)][0]}")
+        if not (usable := np.abs(rewards) <= MAX_REWARD).all():
+            raise NotFinite(f"the env gave the reward {rewards[~usable][0]}; expected a number within ±{MAX_REWARD}")
         return Step(self._stack(rows), rewards, terminations, truncations, self._stack(finals) if finals else {})
 
     def _log(self, info: dict[str, Any]) -> None:

@@ -4,8 +4,8 @@ import difflib
 import inspect
 import pkgutil
 import random
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -33,6 +33,18 @@ def seed_global_generators(rng: np.random.Generator) -> None:
     """Many envs draw from `random` or `np.random` instead of their own generator."""
     random.seed(int(rng.integers(2**32)))
     np.random.seed(rng.integers(2**32))
+
+
+@contextmanager
+def global_generators_seeded(rng: np.random.Generator) -> Iterator[None]:
+    """For the caller's own process, whose streams are put back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state()
+    seed_global_generators(rng.spawn(1)[0])
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def _suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
@@ -115,11 +127,11 @@ def describe_env(config: EnvConfig) -> tuple[EnvConfig, EnvSpec]:
             return config, spec_of(env)
     except UsageError:
         raise
-    except Exception as error:
+    except references.FAILURES as error:
         raise UsageError(f"env.id {config.id} could not be made: {cause_of(error)}") from error
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     """One line on why an env failed, which names the extra to install where that is the reason."""
     missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
     extra = next((name for module, name in EXTRAS.items() if missing and module in str(error)), None)

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from qfleet_core import spaces
+from qfleet_core import references, spaces
 from qfleet_core.errors import UsageError
-from qfleet_core.specs import ACTION_MASK, OBSERVATION, Arrays, EnvSpec, Field, Leaf
+from qfleet_core.specs import ACTION_MASK, MAX_REWARD, OBSERVATION, Arrays, EnvSpec, Field, Leaf
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def load(path: str, spec: EnvSpec) -> Dataset:
 def _read_npz(path: Path) -> Arrays:
     try:
         with path.open("rb") as file:
-            return dict(np.lib.npyio.NpzFile(file))
+            return {name: np.asarray(member) for name, member in np.lib.npyio.NpzFile(file).items()}
     except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"demos.path {path} is not a .npz file of plain number arrays: {error}") from None
 
@@ -57,7 +57,11 @@ def _read_minari(folder: Path, spec: EnvSpec) -> Arrays:
     except ImportError:
         raise UsageError("reading a Minari dataset needs an extra: pip install 'qfleet[minari]'") from None
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
-    for episode in minari.MinariDataset(data).iterate_episodes():
+    try:
+        episodes = list(minari.MinariDataset(data).iterate_episodes())
+    except Exception as error:  # Minari checks a dataset with assertions, and reads it through several libraries
+        raise UsageError(f"demos.path {folder} could not be read by Minari: {references.explain(error)}") from None
+    for episode in episodes:
         mask = (episode.infos or {}).get(ACTION_MASK) if spec.mask_source == "info" else None
         try:
             observed = spaces.to_arrays(spec, episode.observations, mask)
@@ -95,7 +99,9 @@ class _Checker:
         ended[-1] = True
         for name in before:
             ended[:-1] |= _any_per_row(after[name][:-1] != before[name][1:])
-        return Dataset(before, action, self._checked("rewards", Field("float64")), after, terminated, ended)
+        reward = self._checked("rewards", Field("float64"))
+        self._refuse_rows("rewards", np.abs(reward) > MAX_REWARD, f"is beyond ±{MAX_REWARD}")
+        return Dataset(before, action, reward, after, terminated, ended)
 
     def _observations(self, when: int) -> Arrays:
         spec = self._spec

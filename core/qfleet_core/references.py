@@ -13,9 +13,12 @@ from types import ModuleType
 from typing import Any
 
 from qfleet_core.errors import UsageError
+from qfleet_core.paths import user_path
 
 IMPORTING: ContextVar[str | None] = ContextVar("IMPORTING", default=None)
 """The file or module whose top-level code is running on a reference's behalf."""
+FAILURES = Exception, SystemExit
+"""How the user's code can fail. A sys.exit(0) in it must not pass for success."""
 LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 _imported: dict[Path, ModuleType] = {}
@@ -38,7 +41,7 @@ def anchor(reference: str, directory: Path) -> str:
     A file becomes absolute, and a module that is not installed becomes its file.
     """
     if parts := split(reference):
-        return f"{(directory / parts[0].expanduser()).resolve()}:{parts[1]}"
+        return f"{(directory / user_path(parts[0])).resolve()}:{parts[1]}"
     module, _, name = reference.rpartition(":")
     if all(part.isidentifier() for part in module.split(".")):
         for folder in directory, *(Path(entry).resolve() for entry in (".", *sys.path)):
@@ -65,7 +68,7 @@ def module_of(reference: str) -> ModuleType:
         if split(reference):
             return _imported.setdefault(file, _import(file.resolve()))
         return importlib.import_module(where)
-    except (Exception, SystemExit) as error:
+    except FAILURES as error:
         raise UsageError(f"{where} could not be imported: {explain(error)}") from error
     finally:
         IMPORTING.reset(token)
@@ -119,8 +122,10 @@ def forget() -> None:
 
 
 def load(reference: str) -> Any:
-    module = module_of(reference)
     where, _, name = reference.rpartition(":")
+    if not where:
+        raise UsageError(f"{reference} should name a file and something in it, as file.py:name does")
+    module = module_of(reference)
     if not hasattr(module, name):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
         raise UsageError(f"{where} defines no {name!r}; it defines: {', '.join(own) or 'nothing'}")

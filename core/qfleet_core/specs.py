@@ -13,6 +13,8 @@ NEXT_OBSERVATION = "next_observation"
 ACTION_MASK = "action_mask"
 STEPS = "steps"
 """A column that says how many env steps each item stands for. Without it, each stands for one."""
+MAX_REWARD = 1e30
+"""Sums of rewards are kept as float32."""
 
 
 @dataclass(frozen=True)

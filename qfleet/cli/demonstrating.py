@@ -13,6 +13,7 @@ from qfleet.cli.arguments import Overrides
 from qfleet.cli.results import Which
 from qfleet.storage.rundir import RunDir
 from qfleet_core.errors import UsageError
+from qfleet_core.paths import user_path
 
 app = typer.Typer()
 
@@ -36,7 +37,7 @@ def record(
     from qfleet_actor.making import describe_env
     from qfleet_core import references
 
-    run = RunDir(Path(source).expanduser())
+    run = RunDir(user_path(source))
     if policy and keyboard:
         raise UsageError("--policy and --keyboard both choose the actions; give one of them")
     config = settings.load(run.config_file if run.holds_run() else source, settings.parse_overrides(overrides or []))

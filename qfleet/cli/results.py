@@ -38,10 +38,7 @@ def evaluate(
     machine.import_torch()
     import qfleet
     from qfleet import scoring, seeds
-    from qfleet_actor.making import seed_global_generators
-    from qfleet_core.records import Stream, generator
 
-    seed_global_generators(generator(seed, Stream.USER_EVALUATION))
     if video:
         if len(runs) > 1 or len(filmed := seeds.runs_in(runs[0])) > 1:
             raise UsageError("--video films one run; name just that one")
@@ -58,9 +55,9 @@ def export(
     checkpoint: Which = "latest",
 ) -> None:
     """Write a run's policy as one ONNX file, checked against torch."""
-    gc.disable()  # searching the exporter's objects for garbage is a quarter of the time
+    machine.import_torch()
+    gc.disable()  # searching the exporter's objects for garbage takes a second
     import qfleet
 
     difference = qfleet.export(run, output, checkpoint=checkpoint)
-    gc.freeze()
     print(f"Wrote {output}. On test inputs its values are within {difference:.1g} of torch's.", file=sys.stderr)

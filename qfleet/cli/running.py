@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,13 +74,15 @@ def train(
     given = settings.given(source, changes)  # most typing mistakes show here, before torch is imported
     machine.import_torch()
     from qfleet import api, preparing
+    from qfleet.supervision.session import stopping_on_signals
 
     launch = _launch(address, local, detach)
     if chosen is None:
         _run(preparing.new_run(given, None, run_dir, launch), launch, detach)
         return
     options = {"address": launch.address, "local": local, "progress": launch.show}
-    runs = api.train_seeds(source, chosen, run_dir=run_dir, overrides=changes, detach=detach, **options)
+    with stopping_on_signals(stop := threading.Event()):
+        runs = api.train_seeds(source, chosen, run_dir=run_dir, overrides=changes, detach=detach, stop=stop, **options)
     for run in runs:
         print(f"{_shown(run.path)} is {run.status().state}", file=sys.stderr)
     print(f"Score the set with: qfleet eval {_shown(runs[0].path.parent)}", file=sys.stderr)
@@ -143,4 +146,4 @@ def presets(
         return
     from qfleet import settings
 
-    print(f"# {recipes.summary(name)}\n{settings.to_yaml(settings.load(name))}", end="")
+    print(f"# {recipes.summary(name)}\n{settings.template(name)}", end="")

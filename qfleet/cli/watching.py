@@ -60,8 +60,9 @@ def dashboard(
 ) -> None:
     """Serve a web page for live or ended runs, and compare them."""
     from qfleet.monitoring.server import Server
+    from qfleet.seeds import runs_in
 
-    directories = list(dict.fromkeys(map(RunDir.open, runs)))
+    directories = list(dict.fromkeys(RunDir.open(run) for path in runs for run in runs_in(path)))
     for directory in directories:
         directory.read_status()
     try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import shlex
 import sys
 import time
 from collections import deque
@@ -36,7 +37,8 @@ def announce(run: RunDir, start: Census) -> None:
         if server := _listen(run, start):
             server.close()
     except UsageError as error:
-        reason = f"{error}. Change monitoring.host or the port: qfleet resume {run.path} monitoring.port=0"
+        remedy = "monitoring.port=0" if start.config.monitoring.port else "monitoring.host=127.0.0.1"
+        reason = f"{error}. Change the host or the port: qfleet resume {shlex.quote(str(run.path))} {remedy}"
         run.write_status(status | {"state": "failed", "reason": reason})
         raise UsageError(reason) from None
     run.write_status(status | {"state": "starting"})

@@ -1,6 +1,7 @@
 """Checkpoints: one safetensors file each, so that weights and counters commit together and nothing is unpickled."""
 
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ class Header(BaseModel):
     progress: Progress
     learner_steps: int = 0
     policy_steps: int | None = None
+    crc32: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,17 +72,25 @@ def path_of(run: RunDir, which: Which) -> Path:
 
 def save(run: RunDir, which: Which, checkpoint: Checkpoint) -> None:
     learner, policy = checkpoint.learner, checkpoint.policy
+    arrays = {f"learner/{name}": array for name, array in (learner.arrays if learner else {}).items()}
+    arrays |= {f"policy/{name}": array for name, array in (policy.arrays if policy else {}).items()}
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     header = Header(
         config=checkpoint.config,
         spec=checkpoint.spec,
         progress=checkpoint.progress,
         learner_steps=checkpoint.learner_steps,
         policy_steps=policy.version.learner_steps if policy else None,
+        crc32=_checksum(arrays),
     )
-    arrays = {f"learner/{name}": array for name, array in (learner.arrays if learner else {}).items()}
-    arrays |= {f"policy/{name}": array for name, array in (policy.arrays if policy else {}).items()}
-    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     write_atomically(path_of(run, which), safetensors.numpy.save(arrays, {"qfleet": header.model_dump_json()}))
+
+
+def _checksum(arrays: Arrays) -> int:
+    crc = 0
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].data, crc)
+    return crc
 
 
 @contextmanager
@@ -110,6 +120,8 @@ def load_header(run: RunDir, which: Which = "latest") -> Header:
 def load(run: RunDir, which: Which = "latest") -> Checkpoint:
     with _opened(run, which) as (header, file):
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if header.crc32 is not None and header.crc32 != _checksum(arrays):
+        raise UsageError(f"{path_of(run, which)} is damaged: its weights do not match their checksum")
     learner = LearnerState(header.learner_steps, _part(arrays, "learner/")) if header.learner_steps else None
     policy = Weights(Version(0, header.policy_steps), _part(arrays, "policy/")) if header.policy_steps else None
     return Checkpoint(header.config, header.spec, header.progress, learner, policy)

@@ -13,6 +13,7 @@ from typing import Any, Self
 import psutil
 
 from qfleet_core.errors import UsageError
+from qfleet_core.paths import user_path
 
 FORMAT = 1
 LIVE_STATES = ("starting", "running")
@@ -50,8 +51,10 @@ class RunDir:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
-        run = cls(Path(path).expanduser().resolve())
+        run = cls(user_path(path).resolve())
         if not run.holds_run():
+            if inner := min(run.path.glob("*/status.json"), default=None):
+                raise UsageError(f"{path} is a folder of runs; name one, such as {Path(path, inner.parent.name)}")
             raise UsageError(f"{path} is not a run directory: it has no status.json")
         return run
 

@@ -68,10 +68,7 @@ def first_census(config: Config, start: Checkpoint) -> Census:
 def supervise(run: RunDir, launch: Launch, interrupt: threading.Event | None = None) -> str:
     """Run from the latest checkpoint to the end, and return the reason for ending. Raises RunFailed."""
     interrupt = interrupt or threading.Event()
-    with locked(run), ExitStack() as stack:
-        for number in STOP_SIGNALS:
-            stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
-        _stop_on_signals(interrupt)
+    with locked(run), stopping_on_signals(interrupt):
         run.stop_file.unlink(missing_ok=True)
         for partial in run.path.glob("**/.*.partial"):
             partial.unlink(missing_ok=True)
@@ -105,6 +102,15 @@ def supervise(run: RunDir, launch: Launch, interrupt: threading.Event | None = N
             monitor.close(supervisor.census() if supervisor else None, state, reason)
             run.stop_file.unlink(missing_ok=True)
         return reason
+
+
+@contextmanager
+def stopping_on_signals(interrupt: threading.Event) -> Iterator[None]:
+    with ExitStack() as stack:
+        for number in STOP_SIGNALS:
+            stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
+        _stop_on_signals(interrupt)
+        yield
 
 
 def _stop_on_signals(interrupt: threading.Event) -> None:
