@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import os
 import statistics
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import psutil
 
@@ -15,6 +17,7 @@ from benchmarks import compare
 
 SAMPLE_EVERY_S = 2.0
 FULL = 0.95
+STORE = "object store"
 FLAT_SHARE, FLAT_MB = 0.05, 10
 COLUMNS = {"first": "first quarter, MB", "third": "third", "last": "last", "peak": "peak", "growth": "growth, %"}
 
@@ -27,8 +30,20 @@ def processes(status: qfleet.Status) -> dict[str, int]:
     return {role["name"]: role["pid"] for role in roles} | {"supervisor": status.supervisor["pid"]} | own
 
 
+def own_megabytes(pid: int) -> float:
+    """Without libraries and the object store, whose pages count for a process once it has read them."""
+    memory = psutil.Process(pid).memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
+def store_megabytes(raylet: int) -> float:
+    """The pages of Ray's object store that have ever been written."""
+    files = [file for file in Path(f"/proc/{raylet}/fd").iterdir() if "plasma" in os.path.realpath(file)]
+    return sum(512 * file.stat().st_blocks for file in files) / 1e6
+
+
 def watch(run: qfleet.Run, seconds: float) -> dict[str, list[float]]:
-    """Resident megabytes of each process, from the moment that replay is full and has been trained on."""
+    """Megabytes of each process, from the moment that replay is full and has been trained on."""
     series, deadline = defaultdict[str, list[float]](list), float("inf")
     while time.monotonic() < deadline:
         time.sleep(SAMPLE_EVERY_S)
@@ -36,9 +51,11 @@ def watch(run: qfleet.Run, seconds: float) -> dict[str, list[float]]:
             sys.exit(f"the run is {status.state}: {status.reason}")
         if series or ((status.details["replay_fill"] or 0) >= FULL and status.samples):
             deadline = min(deadline, time.monotonic() + seconds)
-            for name, pid in processes(status).items():
+            pids = processes(status)
+            series[STORE].append(store_megabytes(pids["raylet"]))
+            for name, pid in pids.items():
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    series[name].append(psutil.Process(pid).memory_info().rss / 1e6)
+                    series[name].append(own_megabytes(pid))
     return series
 
 
@@ -67,7 +84,9 @@ def main() -> None:
     print(
         f"\n{status.seconds:.0f} s, {status.env_steps} env steps, {status.learner_steps} updates, {restarts} restarts"
     )
-    grown = [name for name, row in rows.items() if row["last"] - row["first"] > max(FLAT_MB, FLAT_SHARE * row["first"])]
+    # The store's figure is a high-water mark, which takes some tens of checkpoints to reach.
+    before = {name: row["third" if name == STORE else "first"] for name, row in rows.items()}
+    grown = [name for name, old in before.items() if rows[name]["last"] - old > max(FLAT_MB, FLAT_SHARE * old)]
     if grown:
         sys.exit(f"FAILED: {', '.join(grown)} grew by more than {FLAT_SHARE:.0%} and {FLAT_MB} MB")
     if restarts:

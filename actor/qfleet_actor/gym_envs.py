@@ -78,7 +78,9 @@ class GymEnvs:
             if action == IDLE:
                 continue
             env = self._envs[index]
-            observation, rewards[index], terminated, truncated, info = env.step(action + self._spec.first_action)
+            if len(outcome := env.step(action + self._spec.first_action)) != 5:
+                raise UsageError("the env's step() should return (observation, reward, terminated, truncated, info)")
+            observation, rewards[index], terminated, truncated, info = outcome
             if self._logged:
                 self._log(info)
             if terminated or truncated:

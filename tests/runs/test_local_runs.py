@@ -129,6 +129,8 @@ def test_resume_goes_on_with_counters_schedules_and_replay_in_other_actor_and_sh
         ({"network.hidden": [8]}, "network.hidden cannot change on resume"),
         ({"learner.optimizer": "rmsprop"}, "learner.optimizer cannot change on resume"),
         ({"env.id": "Acrobot-v1"}, "other spaces"),
+        ({"agent.gamma": 0.5, "stop.env_steps": 3000}, "agent.gamma cannot change.*remove .*replay-"),
+        ({"preset": "recurrent"}, "preset has no effect"),
     ],
 )
 def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(run, changes, message):
@@ -142,6 +144,13 @@ def test_a_missing_checkpoint_is_never_a_fresh_start(run):
     checkpoints.path_of(run, "latest").unlink()
     with pytest.raises(UsageError, match="has no latest checkpoint"):
         prepare_resume(run, {"stop.env_steps": 3000})
+
+
+def test_a_file_that_a_run_would_take_for_its_own_is_left_alone(tmp_path):
+    (tmp_path / "stop").write_text("mine")
+    with pytest.raises(UsageError, match="holds a stop"):
+        prepare(tmp_path)
+    assert (tmp_path / "stop").read_text() == "mine"
 
 
 def test_a_directory_takes_one_run_and_one_supervisor(run):

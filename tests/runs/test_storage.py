@@ -105,9 +105,10 @@ def test_a_kill_in_the_middle_of_a_checkpoint_leaves_a_whole_one(run):
         (lambda whole: pickle.dumps({"weights": [1.0]}), "not a qfleet checkpoint"),
         (lambda whole: safetensors.numpy.save({"w": np.ones(3)}), "not a qfleet checkpoint"),
         (lambda whole: whole.replace(rb"\"format\":1", rb"\"format\":9"), "has format 9"),
+        (lambda whole: whole[:-1] + bytes([whole[-1] ^ 1]), "damaged"),
     ],
 )
-def test_a_cut_or_foreign_checkpoint_is_a_clear_error(run, spoil, message):
+def test_a_cut_damaged_or_foreign_checkpoint_is_a_clear_error(run, spoil, message):
     checkpoints.save(run, "latest", at_step(1))
     path = checkpoints.path_of(run, "latest")
     path.write_bytes(spoil(path.read_bytes()))

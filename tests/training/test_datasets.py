@@ -49,6 +49,7 @@ def test_counts_and_successors_survive_wherever_blocks_split(tmp_path, monkeypat
         ({"rewards": None}, "it has no array rewards"),
         ({"rewards": np.ones(7)}, r"rewards is float64 \(7,\).*\(8,\)"),
         ({"rewards": np.where(np.arange(8) == 5, np.nan, 0)}, r"rewards row 5 \(nan\) is not finite"),
+        ({"rewards": np.full(8, 1e300)}, r"rewards row 0 \(1e\+300\) is beyond"),
         ({"actions": np.arange(8)}, r"actions row 3 \(3\) is outside the env's actions, 0 to 2"),
         ({"actions": np.arange(8) / 2}, r"actions row 1 \(0.5\) does not fit"),
         ({"observations": np.zeros((8, 4))}, r"observations is float64 \(8, 4\)"),
@@ -85,6 +86,9 @@ def test_a_minari_dataset_reads_like_the_same_npz(tmp_path, monkeypatch):
         minari.create_dataset_from_buffers("counter-v0", buffers, **spaces)
     theirs, ours = datasets.load(str(tmp_path / "counter-v0"), spec), datasets.load(saved(tmp_path, arrays), spec)
     np.testing.assert_equal(vars(theirs), vars(ours))
+    (tmp_path / "counter-v0/data/metadata.json").write_text("{}")
+    with pytest.raises(UsageError, match="could not be read by Minari"):
+        datasets.load(str(tmp_path / "counter-v0"), spec)
 
 
 def trap_log(folder, action):

@@ -1,6 +1,7 @@
 """The API from scripts and notebooks, and the ways in which a run finds the user's code."""
 
 import linecache
+import shutil
 import subprocess
 import sys
 import types
@@ -8,7 +9,7 @@ import types
 import gymnasium as gym
 import numpy as np
 import pytest
-from usage_kit import BRIEF, ENVS, untrained
+from usage_kit import BRIEF, ENVS, resumed, untrained
 
 import qfleet
 from qfleet import registered, settings
@@ -65,7 +66,42 @@ qfleet.train(env="Walk-v0", network=Net, run_dir="run", overrides={BRIEF}, local
     (folder / "script.py").unlink()
     assert (folder / "ran.txt").read_text() == "once\n"
     assert qfleet.evaluate("run", episodes=2)["returns"] == [3, 3]
-    assert settings.load("run/config.yaml").env.id == f"{folder}/run/code/captured.py:Walk"
+    shutil.copytree("run", "copy")
+    (folder / "run/code/captured.py").write_text("raise ImportError('the copy has code of its own')")
+    references.forget()
+    resumed("copy", {"stop.env_steps": 220})
+    (folder / "copy").rename("moved")
+    for checkpoint in "latest", "best":
+        assert qfleet.evaluate("moved", episodes=2, checkpoint=checkpoint)["returns"] == [3, 3]
+
+
+def test_a_run_is_scored_again_once_its_config_names_the_moved_file(folder):
+    (folder / "old.py").write_text(f"PRIZE = 2\n{ENV}")
+    config = untrained(folder / "run", {"env.id": "old.py:Walk"}) / "config.yaml"
+    (folder / "old.py").rename("new.py")
+    references.forget()
+    with pytest.raises(qfleet.UsageError, match=r"no file .*old\.py.*run/config\.yaml"):
+        qfleet.evaluate("run")
+    config.write_text(config.read_text().replace("old.py", "new.py"))
+    assert qfleet.evaluate("run", episodes=1)["returns"] == [2]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: qfleet.evaluate(["a", "b"]), "expected a path"),
+        (lambda: qfleet.evaluate("a", episodes=1e2), "whole numbers"),
+        (lambda: qfleet.check("cartpole", overrides=["seed=1"]), "as a mapping"),
+        (lambda: qfleet.train_seeds("cartpole", 3), "range"),
+        (lambda: qfleet.Run("~nobody-at-all/run"), "not a run directory"),
+        (lambda: qfleet.check(env=f"{ENVS}:Careless", overrides={"env.kwargs.exits": "made"}), "SystemExit"),
+        (lambda: qfleet.check(env=f"{ENVS}:Careless", overrides={"env.kwargs.exits": "stepped"}), "SystemExit"),
+        (lambda: qfleet.check(env=f"{ENVS}:Careless", overrides={"env.kwargs.scale": 1e39}), "gave the reward"),
+    ],
+)
+def test_a_mistaken_call_is_a_usage_error(call, message):
+    with pytest.raises(qfleet.UsageError, match=message):
+        call()
 
 
 @pytest.mark.ray

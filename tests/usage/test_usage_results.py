@@ -1,6 +1,7 @@
 """Scores, films and exported files."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from usage_envs import BITS
 from usage_kit import BRIEF, ENVS, EXAMPLES, command, trained, untrained
 
 import qfleet
+from commands import QFLEET, poll
 from commands import qfleet as qfleet_command
 from qfleet import exporting, video
 from qfleet.intervals import interquartile_mean, interval
@@ -44,6 +46,27 @@ def test_json_is_alone_on_standard_output_when_the_env_prints(tmp_path):
     assert "from Python" in done.stderr and "from C" in done.stderr
 
 
+def test_an_env_that_draws_from_the_global_generators_plays_the_same_episodes_again(capsys, tmp_path):
+    run, before = untrained(tmp_path / "run", {"env.id": f"{ENVS}:Careless"}), random.getstate()
+    first, again, other = (qfleet.evaluate(run, episodes=3, seed=seed)["returns"] for seed in (0, 0, 1))
+    assert first == again != other and random.getstate() == before
+    for name in "ab":
+        command(capsys, "record", run, "-o", tmp_path / f"{name}.npz")
+    with np.load(tmp_path / "a.npz") as a, np.load(tmp_path / "b.npz") as b:
+        assert a["rewards"].tolist() == b["rewards"].tolist()
+
+
+def test_a_signal_stops_a_set_of_seeds_in_good_order(tmp_path):
+    arguments = ["train", "classic", "--seeds", "0-1", "--local", "--run-dir", tmp_path]
+    with subprocess.Popen([*QFLEET, *arguments]) as process:
+        try:
+            poll((tmp_path / "seed-0/status.json").exists)
+        finally:
+            process.terminate()
+    assert (process.returncode, qfleet.Run(tmp_path / "seed-0").status().state) == (0, "stopped")
+    assert not (tmp_path / "seed-1").exists()
+
+
 def test_a_set_of_seeds_is_trained_in_turn_and_scored_together(capsys, tmp_path):
     overrides = [f"{key}={value}" for key, value in BRIEF.items()]
     command(capsys, "train", "classic", *overrides, "--seeds", "1-2", "--local", "--run-dir", tmp_path)
@@ -56,6 +79,7 @@ def test_a_set_of_seeds_is_trained_in_turn_and_scored_together(capsys, tmp_path)
     means = sorted(run["mean_return"] for run in score["runs"])
     assert (score["episodes"], score["iqm_return"]) == (20, pytest.approx(np.mean(means[1:3])))
     assert score["iqm_ci95"][0] <= score["iqm_return"] <= score["iqm_ci95"][1]
+    assert f"such as {tmp_path}/seed-1" in command(capsys, "status", tmp_path, expect=2)
     assert "4 runs, 8 episodes" in command(capsys, "eval", tmp_path, "--episodes", 2)
 
 
@@ -70,6 +94,8 @@ def test_atari_scores_are_normalised_and_only_those_are_averaged_across_games(po
 def test_runs_that_cannot_be_scored_together_are_refused(pong, capsys, tmp_path):
     run = untrained(tmp_path, "cartpole")
     assert "cannot be averaged" in command(capsys, "eval", pong, run, expect=2)
+    shorter = untrained(tmp_path / "shorter", "cartpole", {"env.kwargs.max_episode_steps": 10})
+    assert "differ in env.kwargs" in command(capsys, "eval", run, shorter, expect=2)
     assert "given twice" in command(capsys, "eval", run, run, expect=2)
     assert "no best checkpoint" in command(capsys, "eval", run, "--checkpoint", "best", expect=2)
 
@@ -111,9 +137,9 @@ assert not {"torch", "qfleet", "gymnasium"} & sys.modules.keys()
 """
 
 
-def test_onnxruntime_alone_gives_the_policys_masked_values(capsys, tmp_path):
+def test_onnxruntime_alone_gives_the_policys_masked_values(tmp_path):
     run, file = untrained(tmp_path / "run", {"env.id": f"{ENVS}:Forbidden"}), tmp_path / "out/policy.onnx"
-    command(capsys, "export", run, "-o", file)
+    assert len(qfleet_command("export", run, "-o", file).stderr.splitlines()) == 1
     q, action = json.loads(subprocess.check_output([sys.executable, "-c", ALONE, file]))
     policy, asked = qfleet.load_policy(run), [(0, [1, 1, 0]), (1, [0, 1, 0]), (1, [1, 1, 1]), (2, [0, 0, 0])]
     np.testing.assert_allclose(q, [policy.q_values(*pair) for pair in asked], atol=1e-5)

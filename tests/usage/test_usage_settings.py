@@ -147,9 +147,10 @@ def test_with_no_preset_only_ataris_rewards_are_clipped(env_id, preset, clipped)
     assert (config.preset, config.agent.clip_rewards) == (preset, clipped)
 
 
-def test_pretrained_actors_do_not_start_at_random_unless_asked_to():
+def test_pretrained_actors_do_not_start_at_random_unless_asked_to(capsys, tmp_path):
+    (printed := tmp_path / "my.yaml").write_text(command(capsys, "presets", "classic"))
     demos = {"demos": {"path": "log.npz", "pretrain_steps": 10}}
-    assert settings.load("classic", demos).exploration.start == 0.02
+    assert [settings.load(source, demos).exploration.start for source in ("classic", printed)] == [0.02, 0.02]
     assert settings.load("classic", demos | {"exploration.start": 1}).exploration.start == 1
 
 

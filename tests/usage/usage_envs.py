@@ -1,6 +1,8 @@
 """Envs and networks of the kinds that users bring."""
 
 import os
+import random
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -115,6 +117,25 @@ class Picture(gym.Env):
 
     def step(self, action):
         return self.reset()[0], 0.0, True, False, {}
+
+
+class Careless(gym.Env):
+    """Pays from the global generators, times `scale`, and may end the process."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def __init__(self, scale=1, exits=None):
+        self.scale, self.exits = scale, exits
+        if exits == "made":
+            sys.exit(0)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        if self.exits:
+            sys.exit(0)
+        return 0, self.scale * (random.random() + np.random.random()), True, False, {}
 
 
 class Doubled(gym.RewardWrapper):
