@@ -101,9 +101,14 @@ def demonstrations(scratch: Path) -> Iterator[Trial]:
 
 
 def offline(scratch: Path) -> Iterator[Trial]:
-    settings = {"actors.count": 0, "stop.learner_steps": 5000, "eval.episodes": 0}
-    for env, teacher, epsilon in ("CartPole-v1", "cartpole", 0.6), ("LunarLander-v3", "lunar_lander", 0.3):
-        yield Trial(env, "classic", _recorded(scratch, env, teacher, 100, epsilon) | settings, episodes=48)
+    settings = {"actors.count": 0, "eval.episodes": 0}
+    for env, teacher, episodes, epsilon in (
+        ("CartPole-v1", "cartpole", 100, 0.6),
+        ("CartPole-v1", "cartpole", 500, 1),
+        ("LunarLander-v3", "lunar_lander", 100, 0.3),
+    ):
+        log = _recorded(scratch, env, teacher, episodes, epsilon)
+        yield Trial(f"{env}, {epsilon:.0%} random", "classic", log | settings, episodes=48)
 
 
 def exploring_return(rows: list[dict[str, Any]], after: float, until: float) -> float:

@@ -32,7 +32,6 @@ STEPS = 256
 STEPPING_S = 1.0
 TRIAL_BATCH = 8
 TREE_BYTES_PER_STEP = 32
-OFFLINE_STEPS = 20_000
 MAX_TABLE_ENTRIES = 10_000_000
 
 
@@ -74,9 +73,8 @@ def check(config: Config, *, local: bool = False, cluster: bool = False) -> Find
         raise UsageError(f"learner.device is {config.learner.device}, but on a cluster Ray picks the GPU; write cuda")
     _check_settings(config, spec)
     if config.demos.path:
-        datasets.load(config.demos.path, spec)
-    if config.offline and not (config.stop.learner_steps or config.stop.seconds):
-        config = config.model_copy(update={"stop": config.stop.model_copy(update={"learner_steps": OFFLINE_STEPS})})
+        rewards = datasets.load(config.demos.path, spec).reward
+        config = sizing.settle_offline(config, rewards) if config.offline else config
     with _blaming(f"env.id {config.env.id} failed when stepped"):
         block = _play(config, spec)
     shard = Shard(replay_spec(config, spec), capacity=block.steps)

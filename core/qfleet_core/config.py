@@ -203,8 +203,8 @@ class DemosConfig(Section):
     """With actors: how far a demonstrated action's value is pushed above the others (DQfD)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 1.0
     """The weight of that margin loss."""
-    cql_weight: Annotated[Real, Field(ge=0)] = 1.0
-    """With actors.count 0: the weight of the penalty on actions that the log does not hold (CQL)."""
+    cql_weight: Annotated[Real, Field(ge=0)] | Auto = "auto"
+    """With actors.count 0: the weight of the penalty on actions that the log lacks. auto follows its rewards' size."""
 
 
 class CheckpointConfig(Section):

@@ -1,6 +1,8 @@
-"""Sizes that follow from the config and the machine, and that users therefore never set."""
+"""Sizes that follow from the config, the machine and the data, and that users therefore never set."""
 
 import math
+
+import numpy as np
 
 from qfleet_core.config import IMAGE_NETWORKS, Config
 from qfleet_core.items import context, period, replay_spec
@@ -13,6 +15,7 @@ LAG_UPDATES, LAG_VERSIONS = 32, 4
 GROUP_BYTES = 2 << 20
 LARGEST_GROUP = 16
 THREADED_PRODUCT = 1 << 26
+OFFLINE_STEPS = 20_000
 
 
 def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
@@ -32,6 +35,23 @@ def settle_counts(config: Config, cores: int, *, shared: bool = True) -> Config:
         envs = _share_of_envs(config, count)
     actors = config.actors.model_copy(update={"count": count, "envs_per_actor": envs})
     return config.model_copy(update={"actors": actors, "replay": config.replay.model_copy(update={"shards": shards})})
+
+
+def settle_offline(config: Config, rewards: np.ndarray) -> Config:
+    """The config with a budget of updates, and a number in place of `auto` for the conservative penalty's weight.
+
+    The penalty's gradient is at most 1, and a squared error's grows with the rewards. Too light a penalty lets the
+    values of untried actions run away, and too heavy a one only copies the log.
+    """
+    stop, demos, agent, network = config.stop, config.demos, config.agent, config.network
+    if not (stop.learner_steps or stop.seconds):
+        stop = stop.model_copy(update={"learner_steps": OFFLINE_STEPS})
+    if demos.cql_weight == "auto":
+        size = np.sqrt(np.mean(rewards[rewards != 0] ** 2)) if rewards.any() else 1.0
+        grows = network.head == "scalar" and agent.loss == "squared"
+        unbounded = grows and not (agent.clip_rewards or network.value_rescaling)
+        demos = demos.model_copy(update={"cql_weight": float(f"{size if unbounded else min(size, 1):.2g}")})
+    return config.model_copy(update={"stop": stop, "demos": demos})
 
 
 def envs_per_actor(config: Config) -> int:

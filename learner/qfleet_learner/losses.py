@@ -31,7 +31,7 @@ def losses_of(config: Config, online: QNetwork, target: QNetwork, tensors: Tenso
     loss, priority, q = of_head(config.agent, online.head, target.head, batch)
     if config.offline:
         penalty = equations.conservative_penalty(q=masked(q, batch.mask), action=batch.action)
-        loss = loss + config.demos.cql_weight * penalty
+        loss = loss + float(config.demos.cql_weight) * penalty
     elif config.demos.path:
         penalty = equations.margin_loss(q=masked(q, batch.mask), action=batch.action, margin=config.demos.margin)
         demonstrated = tensors[DEMONSTRATED].unsqueeze(1).expand(-1, len(q) // len(tensors[DEMONSTRATED])).flatten()

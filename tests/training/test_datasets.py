@@ -10,6 +10,8 @@ from qfleet_core.errors import UsageError
 from qfleet_core.items import replay_spec
 from qfleet_learner import demos
 
+OFFLINE = {"actors.count": 0, "demos.cql_weight": 1}
+
 # A terminated episode, a truncated one, one whose log just stops, and an unfinished one.
 STEPS = [(0, 0), (0, 1), (1, 0), (1, 1), (1, 2), (2, 0), (3, 0), (3, 1)]
 
@@ -104,7 +106,7 @@ def test_a_logged_action_that_its_mask_forbids_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("memory", [0, 8])
-@pytest.mark.parametrize("mode", [{"actors.count": 0}, {"demos.pretrain_steps": 100}, {"demos.margin_weight": 50}])
+@pytest.mark.parametrize("mode", [OFFLINE, {"demos.pretrain_steps": 100}, {"demos.margin_weight": 50}])
 def test_the_logged_action_is_preferred_offline_in_pretraining_and_in_mixed_batches(tmp_path, mode, memory):
     small = {"network": {"hidden": [16], "memory": memory}, "learner": {"batch_size": 16, "learning_rate": 0.01}}
     small |= {"agent": {"sequence_length": 4, "burn_in": 0}} if memory else {}

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from qfleet import settings
@@ -21,3 +22,20 @@ from qfleet_core import sizing
 def test_actors_share_the_envs_that_a_ratio_can_use(preset, overrides, envs):
     settled = sizing.settle_counts(settings.load(preset, overrides), cores=2)
     assert settled.actors.envs_per_actor == sizing.envs_per_actor(settled) == envs
+
+
+@pytest.mark.parametrize(
+    ("rewards", "overrides", "weight"),
+    [
+        ([0, 0, 0, 1], {}, 1),
+        ([0, 10, -70], {}, 50),
+        ([0.02, 0.02], {}, 0.02),
+        ([0, 0], {}, 1),
+        ([10, -70], {"agent.loss": "huber"}, 1),
+        ([10, -70], {"agent.clip_rewards": True}, 1),
+        ([10, -70], {"demos.cql_weight": 3}, 3),
+    ],
+)
+def test_the_offline_penalty_keeps_pace_with_the_gradient_that_rewards_give(rewards, overrides, weight):
+    config = settings.load("classic", {"actors.count": 0, "demos.path": "log.npz"} | overrides)
+    assert sizing.settle_offline(config, np.array(rewards, float)).demos.cql_weight == weight
