@@ -12,6 +12,7 @@ from qfleet_core.specs import Leaf, channel_axis
 PATCH = 4
 SMALLEST_LARGE_IMAGE = 36
 FEWEST_TILED = 3
+FEWEST_VECTORISED = 1024
 WORTH_TILING = {torch.float32: 0.65, torch.bfloat16: 0.3}
 """The share of a layer's multiplications below which tiles, always in float32, beat the plain layer."""
 
@@ -56,7 +57,14 @@ class Numbers(Encoder):
         self.scale.copy_(1 / torch.where(constant, mean.abs().clamp(min=1), spread))
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        return ((x.reshape(-1, self.width).to(torch.float32) - self.mean) * self.scale).asinh().to(dtype)
+        return _asinh((x.reshape(-1, self.width).to(torch.float32) - self.mean).mul_(self.scale)).to(dtype)
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """torch's CPU kernel takes one number at a time, and on many is five times slower than the definition."""
+    if x.is_cpu and not torch.compiler.is_compiling() and x.numel() >= FEWEST_VECTORISED:
+        return x.hypot(x.new_ones(())).add_(x.abs()).log_().copysign_(x)
+    return x.asinh()
 
 
 class Categories(Encoder):

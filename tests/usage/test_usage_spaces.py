@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from usage_envs import BITS
 from usage_kit import BRIEF, ENVS, trained, untrained
 
@@ -13,6 +14,7 @@ from commands import metrics
 from qfleet_actor.making import describe_env, make_envs
 from qfleet_core import spaces
 from qfleet_core.config import EnvConfig
+from qfleet_core.encoders import Numbers
 from qfleet_core.specs import OBSERVATION
 
 KINDS = [kind for kind in BITS if kind not in ("overflowing", "misshapen", "outside", "text", "sequence", "graph")]
@@ -123,6 +125,13 @@ def test_a_traced_policy_and_its_copy_give_the_networks_own_values(network, tmp_
         expected = pytest.approx(policy.predictor.q_values(arrays)[0], abs=1e-5)
         assert policy.q_values(step, mask) == expected
     assert copy.deepcopy(policy).q_values(0) == expected
+
+
+def test_many_numbers_are_squashed_as_a_few_are():
+    numbers = torch.tensor([0, 1e-3, -0.5, 7, -3e4, 1e30, -1e30]).repeat(500, 1)
+    encoder = Numbers(next(iter(spaces.leaves_of(Box(-np.inf, np.inf, (7,))))))
+    for rows in 1, 500:
+        torch.testing.assert_close(encoder(numbers[:rows], torch.float32), numbers[:rows].asinh())
 
 
 def test_numbers_in_info_reach_the_metrics(tmp_path):
