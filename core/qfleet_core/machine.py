@@ -14,7 +14,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
-PROCESS_BYTES = {"torch": 250 << 20, "plain": 120 << 20}
+PROCESS_BYTES = {"torch": 360 << 20, "plain": 120 << 20}
 """About what one more process costs, with and without torch."""
 
 
