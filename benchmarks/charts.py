@@ -63,9 +63,9 @@ def curve(path: Path, points: int) -> tuple[np.ndarray, list[float]]:
 def atari() -> None:
     figure, panels = plt.subplots(1, len(DOPAMINE), figsize=(11, 2.9), layout="constrained")
     for panel, (game, published) in zip(panels, DOPAMINE.items(), strict=True):
-        for path in sorted(WORK.glob(f"{game}-v5-*.json")):
+        for seed, path in enumerate(sorted(WORK.glob(f"{game}-v5-*.json"))):
             steps, returns = curve(path, 8)
-            panel.plot(steps * 4e-6, returns, marker=".", color="#2563eb", label="qfleet")
+            panel.plot(steps * 4e-6, returns, marker=".", color="#2563eb", label=None if seed else "qfleet")
         for (name, returns), colour in zip(published.items(), ("#9ca3af", "#d97706"), strict=True):
             panel.plot(DOPAMINE_FRAMES, returns, marker=".", color=colour, label=f"Dopamine {name}")
         panel.set(title=game, xlabel="million frames", xlim=(0, None))
