@@ -66,6 +66,7 @@ qfleet.train(env="Walk-v0", network=Net, run_dir="run", overrides={BRIEF}, local
     (folder / "script.py").unlink()
     assert (folder / "ran.txt").read_text() == "once\n"
     assert qfleet.evaluate("run", episodes=2)["returns"] == [3, 3]
+    assert settings.load("run/config.yaml").env.id == f"{folder}/run/code/captured.py:Walk"
     shutil.copytree("run", "copy")
     (folder / "run/code/captured.py").write_text("raise ImportError('the copy has code of its own')")
     references.forget()
