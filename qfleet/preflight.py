@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,27 +75,17 @@ def check(config: Config, *, local: bool = False, cluster: bool = False) -> Find
     if config.demos.path:
         rewards = datasets.load(config.demos.path, spec).reward
         config = sizing.settle_offline(config, rewards) if config.offline else config
-    with _blaming(f"env.id {config.env.id} failed when stepped"):
+    with references.blaming(f"env.id {config.env.id} failed when stepped"):
         block = _play(config, spec)
     shard = Shard(replay_spec(config, spec), capacity=block.steps)
     shard.insert(block, "preflight", 0)
     sample = shard.sample(2 if config.network.memory else TRIAL_BATCH)
     assert isinstance(sample, Sample)
-    with _blaming(f"network.name {config.network.name} failed in a trial update"), torch.random.fork_rng([]):
+    with references.blaming(f"network.name {config.network.name} failed in a trial update"), torch.random.fork_rng([]):
         parameters = _try_update(config, spec, sample.block)
     findings = Findings(config, spec, parameters, block.nbytes / block.steps, sample.block.nbytes / len(sample.block))
     _check_sizes(findings, local=local, cluster=cluster)
     return findings
-
-
-@contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except references.FAILURES as error:
-        raise UsageError(f"{what}: {references.explain(error)}") from error
 
 
 def _check_settings(config: Config, spec: EnvSpec) -> None:

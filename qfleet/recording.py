@@ -57,13 +57,11 @@ def record(
 ) -> tuple[int, list[float]]:
     """Returns the steps saved, and the return of each whole episode. `epsilon` is the share of random actions."""
     with outputs.replacing(output, ".npz") as partial:
-        try:
-            with global_generators_seeded(rng := generator(seed, Stream.RECORDING)):
-                turns = list(_play(config, spec, demonstrator, episodes, epsilon, rng))
-        except UsageError:
-            raise
-        except references.FAILURES as error:
-            raise RunFailed(f"{config.env.id} failed while it was recorded: {cause_of(error)}") from error
+        with (
+            references.blaming(f"{config.env.id} failed while it was recorded", cause=cause_of, kind=RunFailed),
+            global_generators_seeded(rng := generator(seed, Stream.RECORDING)),
+        ):
+            turns = list(_play(config, spec, demonstrator, episodes, epsilon, rng))
         if not turns:
             raise UsageError("no step was taken, so nothing was saved")
         arrays = _columns(spec, turns)

@@ -116,7 +116,7 @@ def _checked_kwargs(config: EnvConfig) -> dict[str, Any]:
 
 def describe_env(config: EnvConfig) -> tuple[EnvConfig, EnvSpec]:
     """The config with its kwargs as the env gets them, every Atari setting included, and the env's spec."""
-    try:
+    with references.blaming(f"env.id {config.id} could not be made", cause=cause_of):
         if registered := atari.registration(config.id):
             chosen = atari.settings(config, registered)
             with closing(atari.AtariEnvs(registered["game"], chosen, np.zeros(1, np.int32))) as envs:
@@ -125,10 +125,6 @@ def describe_env(config: EnvConfig) -> tuple[EnvConfig, EnvSpec]:
             config = config.model_copy(update={"kwargs": _checked_kwargs(config)})
         with closing(make_env(config)) as env:
             return config, spec_of(env)
-    except UsageError:
-        raise
-    except references.FAILURES as error:
-        raise UsageError(f"env.id {config.id} could not be made: {cause_of(error)}") from error
 
 
 def cause_of(error: BaseException) -> str:

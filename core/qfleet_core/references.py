@@ -7,6 +7,8 @@ import site
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -139,3 +141,16 @@ def explain(error: BaseException) -> str:
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
     return f"{kind}{' '.join(str(error).split())}{place}"
+
+
+@contextmanager
+def blaming(
+    what: str, *, cause: Callable[[BaseException], str] = explain, kind: type[Exception] = UsageError
+) -> Iterator[None]:
+    """Turns a failure of the user's code into one line that starts with `what`. A UsageError already is one."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except FAILURES as error:
+        raise kind(f"{what}: {cause(error)}") from error

@@ -8,6 +8,7 @@ from typing import Any
 from qfleet.supervision import roles
 from qfleet.supervision.fleet import Pulse
 from qfleet.supervision.roles import Assignment, Wiring
+from qfleet_core import references
 from qfleet_core.records import Kind, LearnerState, Orders, Version, Weights
 from qfleet_replay.client import Connections
 from qfleet_replay.shard import Shard
@@ -38,13 +39,13 @@ class LocalHandle:
         self.role: Any = None
         try:
             self.role = roles.build(assignment, wiring)
-        except (Exception, SystemExit) as error:
+        except references.FAILURES as error:
             self._error = roles.describe(error)
 
     def step(self) -> bool:
         try:
             return not self._error and self.role.step()
-        except (Exception, SystemExit) as error:
+        except references.FAILURES as error:
             self._error = roles.describe(error)
             return False
 
